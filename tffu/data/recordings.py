@@ -1,0 +1,220 @@
+"""Sheets of sensor samples as streams: in time order, at one rate, and broken at every gap."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from tffu.data import limits, times, windows
+from tffu.data.dataset import Dataset
+from tffu.data.layout import Sheet, read_numbers, read_role
+from tffu.data.windows import Stream
+from tffu.errors import InputError
+from tffu.options.reading import Reading
+
+GAP = 2.5  # in steps: jitter and one dropped sample are no gap
+SAME_RATE = 0.1
+DAY = 86_400
+
+
+class Trace(NamedTuple):
+    """A stream with its measured rate and clock, if it has timestamps."""
+
+    stream: Stream
+    rate: float | None
+    clock: times.Clock | None
+    notes: list[str]
+
+
+def traces(sheet: Sheet, layout: Mapping[str, Any], reading: Reading, keep_unlabelled: bool) -> list[Trace]:
+    """One for each client in the sheet."""
+    samples = np.empty((len(sheet.cells), len(layout["columns"])), np.float32)
+    for at, name in enumerate(layout["columns"]):
+        samples[:, at] = read_numbers(sheet, name, reading)
+    label = None if keep_unlabelled else read_role(sheet, layout, "label")
+    client = read_role(sheet, layout, "client")
+    seconds, clock = _seconds(sheet, layout.get("time"), reading)
+    index = sheet.cells.index
+    lines = (index.to_numpy() if pd.api.types.is_integer_dtype(index) else np.arange(len(index))).astype(
+        np.int32
+    )
+    owners = (
+        {None: np.arange(len(samples))} if client is None else client.groupby(client, observed=True).indices
+    )
+    found = []
+    for owner, rows in owners.items():
+        notes, rate = [], None
+        if seconds is None:
+            moments = np.arange(len(rows)) / (reading.rate or 1.0)
+            breaks = np.zeros(len(rows), bool)
+            if (
+                len(rows) > 2 and np.median(np.diff(rows)) == 1
+            ):  # not interleaved: another's rows mark a break
+                breaks[1:] = np.diff(rows) > 1
+        else:
+            rows = rows[~np.isnan(seconds[rows])]
+            if not len(rows):
+                continue
+            order, moments = _in_time(
+                seconds[rows], samples[rows] if len(owners) > 1 or len(rows) < len(samples) else samples
+            )
+            rows = rows[order]
+            rate, breaks = _rate_and_gaps(moments)
+        own = samples if len(rows) == len(samples) and np.all(np.diff(rows) == 1) else samples[rows]
+        usable = ~np.isnan(own.sum(axis=1))
+        if not usable.all():
+            notes.append(f"{sheet.name}: samples with an empty channel count as gaps: {np.sum(~usable):,}.")
+        segments = windows.find_segments(None if label is None else label.iloc[rows], usable, breaks)
+        found.append(
+            Trace(Stream(owner, sheet.name, own, moments, lines[rows], segments), rate, clock, notes)
+        )
+    return found
+
+
+def _seconds(
+    sheet: Sheet, name: str | None, reading: Reading
+) -> tuple[np.ndarray | None, times.Clock | None]:
+    if name not in sheet.cells.columns:
+        return None, None
+    try:
+        seconds, clock = times.seconds(sheet.cells[name], reading.dates, reading.decimal)
+    except InputError as error:
+        raise InputError(f"{sheet.name}: {error}") from None
+    unread = np.flatnonzero(np.isnan(seconds))
+    unread = unread[sheet.cells.iloc[unread].notna().sum(axis=1).to_numpy() > 1]  # a lone cell is a remark
+    written = unread[sheet.cells[name].iloc[unread].notna().to_numpy()]
+    if len(written):
+        cell = str(sheet.cells[name].iloc[written[0]])[:40]
+        raise InputError(f"{sheet.place(written[0], str(name))}: cannot read {cell!r} as a time.")
+    return seconds, clock
+
+
+def _in_time(seconds: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The order of the samples, and their times. A clock that restarts begins a new take and is not sorted."""
+    order, steps = np.arange(len(seconds)), np.diff(seconds)
+    if np.all(steps > 0):
+        return order, seconds
+    if np.sum(steps < 0) > np.sum(steps > 0):
+        order = order[::-1]
+        steps = np.diff(seconds[order])
+    if np.any(steps < 0):
+        usual = np.median(steps[steps > 0])
+        if np.mean(steps < 0) > 0.05 or steps.min() > -10 * usual:
+            order = order[np.argsort(seconds[order], kind="stable")]
+    repeated = (np.diff(seconds[order]) == 0) & (samples[order[1:]] == samples[order[:-1]]).all(axis=1)
+    if np.mean(np.diff(seconds[order]) == 0) < 0.5 or repeated.mean() > 0.45:
+        order = order[np.append(True, ~repeated)]
+    return order, _spread_ties(seconds[order])
+
+
+def _spread_ties(seconds: np.ndarray) -> np.ndarray:
+    """A clock coarser than the sensor stamps several samples alike: space them over the tick."""
+    first = np.flatnonzero(np.diff(seconds, prepend=np.nan) != 0)
+    if len(first) < 2 or len(first) > 0.9 * len(seconds):
+        return seconds
+    sizes = np.diff(first, append=len(seconds))
+    tick = np.median(np.abs(np.diff(seconds[first])))
+    within = np.arange(len(seconds)) - np.repeat(first, sizes)
+    full = np.maximum(sizes, np.median(sizes))
+    late = np.where(
+        np.abs(np.diff(seconds[first], prepend=-np.inf)) > 1.5 * tick, full - sizes, 0
+    )  # began mid-tick
+    return seconds + (within + np.repeat(late, sizes)) * tick / np.repeat(full, sizes)
+
+
+def _rate_and_gaps(seconds: np.ndarray) -> tuple[float | None, np.ndarray]:
+    steps = np.diff(seconds)
+    if not np.any(steps > 0):
+        return None, np.zeros(len(seconds), bool)
+    gaps = (steps > GAP * np.median(steps[steps > 0])) | (steps < 0)
+    return float(1 / steps[~gaps].mean()), np.append(False, gaps)
+
+
+def resampled(stream: Stream, own_rate: float, rate: float) -> Stream:
+    """Each segment interpolated linearly at `rate`, after a moving average when that is slower."""
+    from scipy.ndimage import uniform_filter1d
+
+    limits.check_memory(
+        stream.samples.nbytes * 8 * rate / own_rate, f"{stream.file} at {rate:g} Hz", "Lower --rate."
+    )
+    samples, moments, lines = [stream.samples[:0]], [stream.times[:0]], [stream.lines[:0]]
+    for first, stop in zip(stream.segments["first"], stream.segments["stop"]):
+        old = stream.times[first:stop] - stream.times[first]
+        new = np.arange(int(old[-1] * rate + 1e-3) + 1) / rate
+        smooth = uniform_filter1d(
+            stream.samples[first:stop], round(own_rate / rate) | 1, axis=0, mode="nearest"
+        )
+        samples.append(
+            np.stack([np.interp(new, old, channel) for channel in smooth.T], axis=1).astype(np.float32)
+        )
+        moments.append(stream.times[first] + new)
+        lines.append(stream.lines[first:stop][np.minimum(np.searchsorted(old, new - 1e-6), len(old) - 1)])
+    edges = np.cumsum([len(part) for part in moments])
+    return dataclasses.replace(
+        stream,
+        samples=np.concatenate(samples),
+        times=np.concatenate(moments),
+        lines=np.concatenate(lines),
+        segments=stream.segments.assign(first=edges[:-1], stop=edges[1:]),
+    )
+
+
+def one_after_another(streams: Sequence[Stream], step: float) -> list[Stream]:
+    """Without timestamps, a client's time runs on from one file to the next."""
+    elapsed: dict[str | None, float] = {}
+    timed = []
+    for stream in streams:
+        start = elapsed.get(stream.client, 0.0)
+        timed.append(dataclasses.replace(stream, times=start + np.arange(len(stream.samples)) * step))
+        elapsed[stream.client] = start + len(stream.samples) * step
+    return timed
+
+
+def recording(found: Sequence[Trace], layout: Mapping[str, Any], reading: Reading) -> Dataset:
+    if not found:
+        raise InputError("The recording has no samples with a time and a client.")
+    notes = [note for trace in found for note in trace.notes]
+    timed = [trace for trace in found if trace.rate and len(trace.stream.samples) >= 20]
+    rate = reading.rate or layout.get("rate")
+    if rate is None and timed:
+        slowest, fastest = (pick(timed, key=lambda trace: trace.rate or 0) for pick in (min, max))
+        rate = float(f"{np.median([trace.rate or 0 for trace in timed]):.3g}")
+        if not (_alike(slowest.rate, rate) and _alike(fastest.rate, rate)):
+            raise InputError(
+                f"The recordings have different rates: {_who(slowest)} has {slowest.rate:.3g} Hz and "
+                f"{_who(fastest)} {fastest.rate:.3g} Hz. Resample them all with --rate {slowest.rate:.3g}."
+            )
+    streams = []
+    for trace in found:
+        if rate and trace.rate and not _alike(trace.rate, rate):
+            notes.append(f"Resampled {_who(trace)} from {trace.rate:.3g} Hz to {rate:g} Hz.")
+            streams.append(resampled(trace.stream, trace.rate, rate))
+        else:
+            streams.append(trace.stream)
+    if found[0].clock is None:
+        streams = one_after_another(streams, 1 / (rate or 1.0))
+    dataset = windows.windowed(
+        streams,
+        list(layout["columns"]),
+        layout.get("window") or reading.window,
+        reading.stride or layout.get("stride"),
+    )
+    layout = {**layout, **dataset.layout, "rate": rate}
+    return dataclasses.replace(
+        dataset, layout=layout, rate=rate, clock=found[0].clock or times.Clock()
+    ).noting(*notes)
+
+
+def _alike(rate: float | None, other: float) -> bool:
+    return rate is not None and abs(rate / other - 1) <= SAME_RATE
+
+
+def _who(trace: Trace) -> str:
+    stream = trace.stream
+    return (
+        stream.file
+        if stream.client is None or stream.client in stream.file
+        else f"client {stream.client} in {stream.file}"
+    )

@@ -1,0 +1,117 @@
+"""Cutting recordings into windows that never span a gap or a change of label."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from tffu.data import hashing, limits, values
+from tffu.data.dataset import Dataset, describe_rows, row_keys, stack
+
+WINDOW = 100
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Stream:
+    """The samples of one client from one file, in time order."""
+
+    client: str | None
+    file: str
+    samples: np.ndarray  # float32 [n, channels]
+    times: np.ndarray  # seconds
+    lines: np.ndarray
+    segments: pd.DataFrame  # first, stop, label: the unbroken stretches
+    is_test: bool = False
+
+
+def find_segments(label: pd.Series | None, usable: np.ndarray, breaks: np.ndarray) -> pd.DataFrame:
+    """Stretches of usable samples with one label. `breaks` marks the samples that follow a gap."""
+    codes = np.where(usable, 0 if label is None else label.cat.codes.to_numpy(), -1)
+    first = np.flatnonzero(breaks | (np.diff(codes, prepend=-2) != 0))
+    stop = np.append(first[1:], len(codes))[: len(first)]
+    kept = codes[first] >= 0
+    names = None if label is None else label.to_numpy(object)[first[kept]]
+    return pd.DataFrame({"first": first[kept], "stop": stop[kept], "label": names})
+
+
+def cut(
+    streams: Sequence[Stream], window: int, stride: int, wanted: np.ndarray | None = None
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """Windows every `stride` samples from each segment's start, and their `rows`.
+
+    With `wanted`, only the windows with those contents, at whatever offset they now lie.
+    """
+    described, starts, counted = [], [], 0
+    for stream in streams:
+        first, stop = (stream.segments[end].to_numpy(np.int64) for end in ("first", "stop"))
+        step = stride if wanted is None else 1
+        counts = np.maximum(0, (stop - first - window) // step + 1)
+        segment = np.repeat(np.arange(len(first)), counts)
+        offset = (np.arange(len(segment)) - np.repeat(np.cumsum(counts) - counts, counts)) * step
+        label = values.text(stream.segments["label"])
+        keys = row_keys(label, values.text(pd.Series([stream.client]), missing=()))
+        content = hashing.mix(
+            hashing.of_windows(stream.samples, window)[first[segment] + offset], keys[segment]
+        )
+        if wanted is not None:
+            allowed = pd.Series(wanted).value_counts().reindex(content, fill_value=0).to_numpy()
+            found = np.flatnonzero(allowed)
+            found = found[hashing.occurrence(content[found]) < allowed[found]]
+            segment, offset, content = segment[found], offset[found], content[found]
+        start = first[segment] + offset
+        last = start + window - 1
+        starts.append(start)
+        described.append(
+            pd.DataFrame(
+                {
+                    "content": content,
+                    "label": label.array[segment],
+                    "client": pd.Categorical([stream.client] * len(start)),
+                    "file": pd.Categorical([stream.file] * len(start)),
+                    "is_test": stream.is_test,
+                    "segment": segment + counted,
+                    "offset": offset,
+                    "start": stream.times[start],
+                    "end": stream.times[last],
+                    "line": np.minimum(stream.lines[start], stream.lines[last]),
+                    "last_line": np.maximum(stream.lines[start], stream.lines[last]),
+                }
+            )
+        )
+        counted += len(first)
+    known = stack(described)
+    known["label"] = values.labels(known["label"])
+    known["name"] = known["line"].astype(str) + "-" + known["last_line"].astype(str)
+    if len({stream.file for stream in streams}) > 1:
+        known["name"] = known["file"].astype(str) + ":" + known["name"]
+    return _gather(streams, starts, window), describe_rows(known.pop("content").to_numpy(), **known)
+
+
+def _gather(streams: Sequence[Stream], starts: Sequence[np.ndarray], window: int) -> np.ndarray:
+    shape = (sum(map(len, starts)), window, streams[0].samples.shape[1])
+    limits.check_memory(
+        4.0 * shape[0] * shape[1] * shape[2], f"{shape[0]:,} windows", "Use a larger --stride."
+    )
+    windows, filled = np.empty(shape, np.float32), 0
+    for stream, start in zip(streams, starts):
+        if len(start):
+            every = np.lib.stride_tricks.sliding_window_view(stream.samples, shape[1:])[:, 0]
+            windows[filled : filled + len(start)] = every[start]
+            filled += len(start)
+    return windows
+
+
+def windowed(
+    streams: Sequence[Stream], channels: Sequence[str], window: int | None, stride: int | None
+) -> Dataset:
+    window = window or WINDOW
+    stride = stride or max(1, window // 2)
+    features, rows = cut(streams, window, stride)
+    layout = {
+        "kind": "recording",
+        "columns": dict.fromkeys(channels, "number"),
+        "window": window,
+        "stride": stride,
+    }
+    return Dataset("recording", features, rows, layout=layout, streams=tuple(streams))
