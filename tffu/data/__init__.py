@@ -6,6 +6,7 @@ from tffu.data.federation import Federation
 from tffu.data.loading import join_parties, load
 from tffu.data.restoring import extend, restore
 from tffu.data.roster import Role, Roster
+from tffu.data.simulated import write_simulated
 from tffu.data.splitting import federate
 from tffu.data.tables import read_table, write_csv
 from tffu.options.reading import Reading, Splitting
@@ -26,4 +27,5 @@ __all__ = [
     "read_table",
     "restore",
     "write_csv",
+    "write_simulated",
 ]

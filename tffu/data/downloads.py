@@ -1,6 +1,7 @@
 """Where named data sets live, and fetching them once."""
 
 import os
+import zipfile
 from pathlib import Path
 
 from tffu.errors import InputError
@@ -13,13 +14,20 @@ def home() -> Path:
 
 
 def fetch(url: str, path: Path, sha256: str | None = None) -> Path:
-    """The file at `path`, downloaded first if it is not there. It appears whole and checked, or not at all."""
+    """The file at `path`, downloaded first if it is not there. It appears whole or not at all."""
     if path.exists():
         return path
     import pooch
 
+    def download(url: str, draft: str, owner: object) -> None:
+        pooch.HTTPDownloader(timeout=20)(url, draft, owner)
+        if path.suffix == ".zip" and not zipfile.is_zipfile(
+            draft
+        ):  # the check left where no checksum is known
+            raise ValueError
+
     try:
-        pooch.retrieve(url, sha256, path.name, path.parent, downloader=pooch.HTTPDownloader(timeout=20))
+        pooch.retrieve(url, sha256, path.name, path.parent, downloader=download)
     except (OSError, ValueError) as error:
         cause = (
             "the download is not the published file" if type(error) is ValueError else type(error).__name__

@@ -189,7 +189,7 @@ def align(sheet: Sheet, layout: Mapping[str, Any], optional: Iterable[str] = ())
     if cells.attrs.get("headless"):
         fitting = [
             names
-            for names in (order, [name for name in order if name != layout["label"]])
+            for names in (order, [name for name in order if name != layout.get("label")])
             if len(names) == cells.shape[1]
         ]
         cells = cells.set_axis(fitting[0], axis=1) if fitting else cells
@@ -228,4 +228,9 @@ def read_role(sheet: Sheet, layout: Mapping[str, Any], role: str) -> pd.Series |
             if given is None
             else values.recode(np.zeros(len(sheet.cells), np.int8), [given], sheet.cells.index)
         )
-    return values.labels(sheet.cells[name]) if role == "label" else values.text(sheet.cells[name], ("", "?"))
+    if role == "client":
+        return values.text(sheet.cells[name], ("", "?"))
+    label, names = values.labels(sheet.cells[name]), layout.get("label_names", {})
+    return values.recode(
+        label.cat.codes.to_numpy(), (names.get(code, code) for code in label.cat.categories), label.index
+    )

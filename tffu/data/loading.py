@@ -32,6 +32,8 @@ def load(data: Any, **reading: Any) -> Dataset:
     if isinstance(data, Dataset):
         return data
     dataset = read(data, options)
+    if dataset.name in named.NAMES and data == dataset.name and os.path.exists(data):
+        dataset = dataset.noting(f"Read the named set {data}; for the file or folder here, write ./{data}.")
     if not len(dataset):
         longest = max(
             (
@@ -95,7 +97,7 @@ def read(
 ) -> Dataset:
     """With `layout`, columns keep the uses they had in other data, and nothing is guessed."""
     data = os.fspath(data) if isinstance(data, os.PathLike) else data
-    known = data if isinstance(data, str) and data in named.NAMES and not os.path.isfile(data) else None
+    known = data if isinstance(data, str) and data in named.NAMES else None
     test = reading.test
     joined = joined or bool(layout and "parties" in layout and isinstance(data, Mapping))
     if joined:
@@ -144,17 +146,11 @@ def read(
 def _absolute(data: Any) -> Any:
     if isinstance(data, Mapping):
         return {str(party): _absolute(part) for party, part in data.items()}
-    return (
-        data
-        if data in named.NAMES and not os.path.isfile(data)
-        else os.path.abspath(os.path.expanduser(data))
-    )
+    return data if data in named.NAMES else os.path.abspath(os.path.expanduser(data))
 
 
 def _read_named(name: str, reading: Reading, layout: Layout | None, keep_unlabelled: bool) -> Dataset:
-    if name in named.PEOPLE:
-        openers = [functools.partial(_open, file, reading) for file in named.harth_files(name)]
-        return named.with_activity_names(_read_sheets(openers, reading, layout, keep_unlabelled))
+
     fixed = {"label", "client", "ignore", "id", "time"} | (
         {"window", "stride", "rate"} if name == "mnist" else set()
     )
@@ -162,6 +158,9 @@ def _read_named(name: str, reading: Reading, layout: Layout | None, keep_unlabel
         raise InputError(f"--{option} does not apply to {name}.")
     if name == "mnist":
         return named.mnist()
+    if name in named.PEOPLE:
+        openers = [functools.partial(_open, file, reading) for file in named.harth_files(name)]
+        return _read_sheets(openers, reading, layout or named.HARTH_LAYOUT, keep_unlabelled)
     if layout:
         reading = dataclasses.replace(
             reading, window=layout.get("window"), stride=reading.stride or layout.get("stride")

@@ -34,29 +34,25 @@ ADULT = {
     "adult.data": "5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d",
     "adult.test": "a2a9044bc167a35b2361efbabec64e89d69ce82d9790d2980119aac5fd7e9c05",
 }
-ADULT_COLUMNS = [
-    "age",
-    "workclass",
-    "fnlwgt",
-    "education",
-    "education-num",
-    "marital-status",
-    "occupation",
-    "relationship",
-    "race",
-    "sex",
-    "capital-gain",
-    "capital-loss",
-    "hours-per-week",
-    "native-country",
+ADULT_COLUMNS = (
+    "age", "workclass", "fnlwgt", "education", "education-num", "marital-status", "occupation",
+    "relationship", "race", "sex", "capital-gain", "capital-loss", "hours-per-week", "native-country",
     "income",
-]
+)  # fmt: skip
 HAPT_ACTIVITIES = ("walking", "upstairs", "downstairs", "sitting", "standing", "laying")
 HARTH_CHANNELS = ("back_x", "back_y", "back_z", "thigh_x", "thigh_y", "thigh_z")
 HARTH_ACTIVITIES = {
-    1: "walking", 2: "running", 3: "shuffling", 4: "stairs-up", 5: "stairs-down", 6: "standing", 7: "sitting",
-    8: "lying", 13: "cycling-sit", 14: "cycling-stand", 130: "cycling-sit-inactive", 140: "cycling-stand-inactive",
+    1: "walking", 2: "running", 3: "shuffling", 4: "stairs-up", 5: "stairs-down", 6: "standing",
+    7: "sitting", 8: "lying", 13: "cycling-sit", 14: "cycling-stand", 130: "cycling-sit-inactive",
+    140: "cycling-stand-inactive",
 }  # fmt: skip
+HARTH_LAYOUT = {
+    "kind": "recording",
+    "label": "label",
+    "time": "timestamp",
+    "columns": dict.fromkeys(HARTH_CHANNELS, "number"),
+    "label_names": {str(code): name for code, name in HARTH_ACTIVITIES.items()},
+}
 PEOPLE = {
     "harth": tuple(f"S{number:03}" for number in (6, 8, 9, 10, *range(12, 30))),
     "har70plus": tuple(map(str, range(501, 519))),
@@ -140,12 +136,6 @@ def mend_harth(trace: recordings.Trace) -> recordings.Trace:
             notes=[*trace.notes, "S006 is stamped at 100 Hz but was recorded at 50 Hz; read as 50 Hz."],
         )
     return trace
-
-
-def with_activity_names(dataset: Dataset) -> Dataset:
-    names = {str(code): name for code, name in HARTH_ACTIVITIES.items()}
-    label = dataset.rows["label"].cat.rename_categories(lambda code: names.get(code, code))
-    return dataclasses.replace(dataset, rows=dataset.rows.assign(label=label))
 
 
 def mnist() -> Dataset:

@@ -24,6 +24,12 @@ class Clock(NamedTuple):
     origin: float = 0.0
     dated: bool = False
 
+    def spell(self, moment: float) -> str:
+        """Seconds as `moment` takes them."""
+        if self.dated:
+            return str(np.datetime64(round(moment * 1000), "ms")).replace("T", " ").removesuffix(".000")
+        return f"{moment / self.unit:.10g}"
+
     def moment(self, when: object) -> float:
         """A time as the user would write it in their file, in seconds."""
         cell = pd.Series([str(when)], name="time")
