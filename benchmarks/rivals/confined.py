@@ -55,4 +55,6 @@ def run_confined(
         process.wait()
     if status:
         cause = f"was killed (limit: {timeout:g} s)" if status == 128 + signal.SIGKILL else f"exited {status}"
-        raise RuntimeError(f"The command {cause}. Its output ends:\n{log.read_text(errors='replace')[-2000:]}")
+        raise RuntimeError(
+            f"The command {cause}. Its output ends:\n{log.read_text(errors='replace')[-2000:]}"
+        )
