@@ -8,6 +8,10 @@ class InputError(ValueError):
     """The user's data, options or run cannot be used. The message names the cause."""
 
 
+class DivergedError(InputError):
+    """Training reached NaN or infinity."""
+
+
 def unknown(what: str, name: object, known: Iterable[object]) -> InputError:
     """The error for a name that is not among `known`, with the nearest one suggested."""
     names = {str(item).casefold(): str(item) for item in known}

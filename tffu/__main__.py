@@ -1,0 +1,3 @@
+from tffu.cli import main
+
+raise SystemExit(main())

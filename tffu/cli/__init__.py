@@ -1,0 +1,30 @@
+"""The `tffu` command."""
+
+import contextlib
+import json
+import sys
+from collections.abc import Sequence
+
+from tffu.cli.commands import COMMANDS
+from tffu.cli.parsing import parse
+from tffu.cli.printing import readable
+from tffu.errors import InputError
+from tffu.runtime import configure
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    try:
+        name, given = parse(sys.argv[1:] if arguments is None else list(arguments))
+        as_json = given.pop("json", False)
+        configure()
+        with contextlib.redirect_stdout(sys.stderr):  # stdout holds the result alone
+            result = COMMANDS[name].run(**given)
+        summary = result if isinstance(result, dict) else result.summary()
+        print(json.dumps(summary, default=lambda value: value.tolist()) if as_json else readable(result))
+    except InputError as error:
+        print(f"tffu: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("\ntffu: interrupted; no saved run was changed.", file=sys.stderr)
+        return 130
+    return 0

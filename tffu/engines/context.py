@@ -1,0 +1,100 @@
+"""A TFF execution context that runs computations in this process: no worker and no port."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import attrs
+import numpy as np
+import tensorflow as tf
+import tensorflow_federated as tff
+
+from tffu.engines import lowering, scheduler, tff_internals
+from tffu.engines.intrinsics import Clients
+from tffu.engines.scheduler import Cohort, PerClient
+
+
+class InProcessContext(tff.framework.SyncContext):
+    """Runs any TFF computation written in TensorFlow, with clients side by side on threads.
+
+    Values at the clients are lists, as in TFF, or a `Cohort`. `default_clients` is their number
+    where no argument tells it.
+    """
+
+    def __init__(self, default_clients: int = 0) -> None:
+        self._default_clients = default_clients
+
+    def invoke(self, comp: Any, arg: Any) -> Any:
+        # Kept on the computation: hashing one serialises it, and the lowering should die with it.
+        if "_tffu_lowered" not in vars(comp):
+            comp._tffu_lowered = lowering.lower(comp.to_building_block())
+        found: list[Clients] = []
+        signature = comp.type_signature
+        argument = None if signature.parameter is None else _ingest(arg, signature.parameter, found)
+        if len({clients.count for clients in found}) > 1:
+            raise ValueError(f"The arguments disagree on the number of clients: {[c.count for c in found]}.")
+        clients = found[0] if found else Clients(self._default_clients)
+        result = comp._tffu_lowered({lowering.CLIENTS: clients})(argument)
+        return tff_internals.to_python(_emit(result, signature.result, clients), signature.result)
+
+
+@contextlib.contextmanager
+def in_process(default_clients: int = 0) -> Iterator[None]:
+    """Run the TFF computations called in this block in tffu's context."""
+    with tff.framework.get_context_stack().install(InProcessContext(default_clients)):
+        yield
+
+
+def use_in_process_context(default_clients: int = 0) -> None:
+    """Make tffu's context TFF's default, for an existing script."""
+    tff.framework.set_default_context(InProcessContext(default_clients))
+
+
+def _ingest(value: Any, type_: tff.Type, found: list[Clients]) -> Any:
+    if isinstance(value, PerClient):
+        return value
+    if isinstance(type_, tff.TensorType):
+        spec = tff_internals.spec_of(type_)
+        tensor = tf.convert_to_tensor(value, spec.dtype)
+        if not spec.shape.is_compatible_with(tensor.shape):
+            raise TypeError(f"Expected a tensor of type {type_}, not one of shape {tensor.shape}.")
+        return tensor
+    if isinstance(type_, tff.StructType):
+        return tuple(_ingest(part, own, found) for part, own in zip(_parts(value, type_), type_, strict=True))
+    if isinstance(type_, tff.SequenceType):
+        return value if isinstance(value, tf.data.Dataset) else tff_internals.dataset_of(value, type_.element)
+    if not isinstance(type_, tff.FederatedType):
+        raise TypeError(f"tffu's context takes no argument of type {type_}.")
+    if type_.all_equal:
+        return _ingest(value, type_.member, found)
+    if isinstance(value, Cohort):
+        found.insert(0, Clients(len(value), value))
+        return _ingest(value.spread(), type_.member, found)
+    found.append(Clients(len(value)))
+    return PerClient([_ingest(own, type_.member, found) for own in value])
+
+
+def _parts(value: Any, type_: tff.StructType) -> list[Any]:
+    if attrs.has(type(value)):
+        value = attrs.asdict(value, recurse=False)
+    elif hasattr(value, "__dataclass_fields__"):
+        value = vars(value)
+    if not isinstance(value, Mapping):
+        return list(value)
+    names = tff.structure.name_list(type_)
+    return [value[name] for name in names] if names else list(value.values())
+
+
+def _emit(value: Any, type_: tff.Type, clients: Clients) -> Any:
+    if isinstance(type_, tff.StructType):
+        elements = tff.structure.iter_elements(type_)
+        return tff.structure.Struct(
+            [(name, _emit(part, own, clients)) for part, (name, own) in zip(value, elements)]
+        )
+    if isinstance(type_, tff.FederatedType):
+        if type_.all_equal:
+            return _emit(value, type_.member, clients)
+        return [
+            _emit(scheduler.member(value, client), type_.member, clients) for client in range(clients.count)
+        ]
+    return np.asarray(value)[()] if isinstance(type_, tff.TensorType) else value

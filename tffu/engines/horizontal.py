@@ -1,0 +1,141 @@
+"""Horizontal training: sample the clients, deal their batches, and run a FedAvg round on an engine."""
+
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from tffu.data import Federation
+from tffu.engines import direct
+from tffu.engines.scheduler import Cohort
+from tffu.engines.settings import engine_of, row_weights
+from tffu.federated import batches, rules
+from tffu.federated.fedavg import Client, fedavg, shared_indices
+from tffu.federated.local import Share, Work, WorkType, as_tensors
+from tffu.models.network import Network, Weights
+from tffu.options.training import Training
+
+
+class Rounds(NamedTuple):
+    """An algorithm bound to its data, as `fit` runs it. The state is any nest of tensors."""
+
+    initialize: Callable[[Weights], Any]
+    # (state, the round's number from 0) -> (state, figures: train_loss, clients, bytes, perhaps updates)
+    next: Callable[[Any, int], tuple[Any, dict[str, Any]]]
+    weights: Callable[[Any], Weights]
+
+
+class Deal(NamedTuple):
+    """One round's work. `weights` are the clients' weights in the mean."""
+
+    clients: np.ndarray
+    plan: batches.Plan
+    weights: np.ndarray
+    hyper: Mapping[str, Any] = {}
+
+
+_tensors: dict[tuple[int, str], tf.Tensor] = {}
+
+
+def tensor_of(array: np.ndarray) -> tf.Tensor:
+    """The array on the current device, copied once for as long as it lives."""
+    key = (id(array), tf.identity(0.0).device)
+    if key not in _tensors:
+        _tensors[key] = tf.identity(tf.constant(array))
+        weakref.finalize(array, _tensors.pop, key)
+    return _tensors[key]
+
+
+def table_of(settings: Training, federation: Federation) -> dict[str, tf.Tensor]:
+    """Every row's x, y and, with class weights, weight. Batches name rows by their position."""
+    weights = row_weights(settings, federation)
+    extra = {} if weights is None else {"weight": weights}
+    return as_tensors({"x": tensor_of(federation.x), "y": tensor_of(federation.y), **extra})
+
+
+def rows_by_client(federation: Federation) -> dict[int, np.ndarray]:
+    """The training rows of each client that has any."""
+    rows = federation.rows()
+    return {
+        int(at): rows[own] for at, own in pd.Series(rows).groupby(federation.client[rows]).indices.items()
+    }
+
+
+def dealer(settings: Training, federation: Federation) -> Callable[[int], Deal | None]:
+    """FedAvg's choice of clients and batches for a round; None if every sampled client drops out."""
+    held = rows_by_client(federation)
+    eligible = np.array(sorted(held))
+
+    def deal(number: int) -> Deal | None:
+        clients = batches.sample_clients(
+            eligible, settings.clients_per_round, settings.client_dropout, settings.seed, number
+        )
+        if not len(clients):
+            return None
+        rows: Sequence[np.ndarray] = [held[client] for client in clients.tolist()]
+        plan = batches.shuffled(
+            rows, clients, settings.batch_size, settings.local_epochs, settings.seed, number
+        )
+        return Deal(clients, plan, np.float32([len(own) for own in rows]))
+
+    return deal
+
+
+def horizontal(
+    settings: Training,
+    federation: Federation,
+    network: Network,
+    *,
+    rule: rules.Rule | None = None,
+    deal: Callable[[int], Deal | None] | None = None,
+    columns: Mapping[str, Any] | None = None,
+) -> Rounds:
+    """FedAvg or FedProx. Another `rule`, `deal` or further `columns` of the table make a variant."""
+    rule = rule or (rules.proximal if settings.proximal else rules.cross_entropy)
+    deal = deal or dealer(settings, federation)
+    algorithm = fedavg(network, rule, settings.client_optimizer, settings.server_optimizer)
+    table = as_tensors({**table_of(settings, federation), **(columns or {})})
+    hyper = as_tensors({"learning_rate": settings.learning_rate, "proximal": settings.proximal})
+    rate = tf.constant(settings.server_learning_rate)
+    size = sum(
+        network.specs[at].shape.num_elements() * network.specs[at].dtype.size
+        for at in shared_indices(network)
+    )
+    engine, extra = direct.fedavg_round, ()
+    if engine_of(settings) == "tff":
+        from tffu.engines import tff_fedavg
+
+        engine, extra = tff_fedavg.fedavg_round, (settings.aggregator,)  # type: ignore[assignment]
+
+    def initialize(weights: Weights) -> direct.State:
+        aggregator = (
+            () if settings.aggregator is None else tff_fedavg.first_state(network, settings.aggregator)
+        )
+        return direct.State(algorithm.initialize(weights), aggregator)
+
+    def next_(state: direct.State, number: int) -> tuple[direct.State, dict[str, Any]]:
+        if (dealt := deal(number)) is None:
+            return state, {"train_loss": None, "clients": 0, "bytes": 0}
+        plan = dealt.plan
+        work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper}))
+        clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
+        round_ = engine(algorithm, WorkType.of(work), settings.keep_history, *extra)
+        outcome = round_(state, work, Cohort(clients, plan.steps, network.xla), rate)
+        figures = {
+            "train_loss": float(outcome.loss),
+            "clients": len(plan.steps),
+            "bytes": 2 * size * len(plan.steps),
+        }
+        if settings.keep_history:
+            deltas = [np.concatenate([np.ravel(part) for part in report.delta]) for report in outcome.reports]
+            figures["updates"] = {
+                "clients": dealt.clients,
+                "weights": dealt.weights,
+                "deltas": np.stack(deltas),
+            }
+        return outcome.state, figures
+
+    return Rounds(initialize, next_, lambda state: tuple(map(tf.convert_to_tensor, state.server.weights)))

@@ -1,0 +1,101 @@
+"""Filling in what the training options leave open."""
+
+import dataclasses
+import importlib.util
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import tensorflow as tf
+
+from tffu.data import Encoder, Federation
+from tffu.errors import InputError, unknown
+from tffu.federated import client_optimizers
+from tffu.federated.server_optimizers import SERVER_OPTIMIZERS
+from tffu.models.blueprint import blueprint
+from tffu.models.builtin import BY_ROW_RANK, OWN_MODEL, PRESETS
+from tffu.options.training import Training
+
+
+def resolve(settings: Training, encoder: Encoder) -> Training:
+    """Settings with nothing left open but the engine and device, and `model` a `Blueprint`."""
+    model = settings.model if settings.model is not None else BY_ROW_RANK.get(len(encoder.shape), "mlp")
+    model = blueprint(model, encoder.shape, len(encoder.classes))
+    if settings.keep_weights and model.given is None:
+        raise InputError(f"--keep-weights needs a model of your own; {model.name} has no weights to keep.")
+    preset = PRESETS.get(model.name, OWN_MODEL)
+    optimizer = client_optimizers.describe(settings.client_optimizer)
+    server = settings.server_optimizer or preset.server_optimizer
+    return dataclasses.replace(
+        settings,
+        model=model,
+        rounds=preset.rounds if settings.rounds is None else settings.rounds,
+        client_optimizer=optimizer,
+        learning_rate=settings.learning_rate
+        or client_optimizers.own_learning_rate(optimizer)
+        or preset.learning_rate,
+        server_optimizer=server,
+        server_learning_rate=settings.server_learning_rate or SERVER_OPTIMIZERS[server].learning_rate,
+        class_weights=_class_weights(settings.class_weights, encoder),
+    )
+
+
+def engine_of(settings: Training) -> str:
+    installed = importlib.util.find_spec("tensorflow_federated") is not None
+    if isinstance(settings.aggregator, str):
+        raise InputError(
+            f"This run was trained with a {settings.aggregator}, which is code and so was not saved. "
+            "To train further, pass it again: open_run(path, aggregator=...)."
+        )
+    if not installed and (settings.engine == "tff" or settings.aggregator is not None):
+        raise InputError("TensorFlow Federated is not installed. The README says how to add it.")
+    if settings.engine == "direct" and settings.aggregator is not None:
+        raise InputError("A TFF aggregator needs the tff engine.")
+    return settings.engine or ("tff" if installed else "direct")
+
+
+def device_of(requested: str | None) -> str:
+    """A device such as "CPU:0": the one asked for, else a GPU if there is one."""
+    known = [device.name.removeprefix("/device:") for device in tf.config.list_logical_devices()]
+    if requested is None:
+        return next((name for name in known if name.startswith("GPU")), known[0])
+    name = requested.upper().removeprefix("/").removeprefix("DEVICE:")
+    name = name if ":" in name else f"{name}:0"
+    if name not in known:
+        raise unknown("device", requested, known)
+    return name
+
+
+def _class_weights(given: object, encoder: Encoder) -> object:
+    if given is None or given == "balanced":
+        return given
+    try:
+        pairs = (
+            given.items() if isinstance(given, Mapping) else (p.rsplit("=", 1) for p in str(given).split(","))
+        )
+        weights = {str(label).strip(): float(weight) for label, weight in pairs}
+    except ValueError:
+        raise InputError(f"--class-weights takes 'balanced' or LABEL=WEIGHT,..., not {given!r}.") from None
+    if not all(0 <= weight < math.inf for weight in weights.values()):
+        raise InputError("A class weight must be a finite number, 0 or more.")
+    return weights
+
+
+def check_class_weights(settings: Training, federation: Federation) -> None:
+    """For new settings only: a later run may have forgotten a class that they name."""
+    for label in settings.class_weights if isinstance(settings.class_weights, Mapping) else ():
+        federation.class_index(label)
+
+
+def row_weights(settings: Training, federation: Federation) -> np.ndarray | None:
+    """Each row's weight in the loss, or None where all are equal."""
+    if settings.class_weights is None:
+        return None
+    weights = np.ones(len(federation.classes), np.float32)
+    if settings.class_weights == "balanced":
+        counts = np.bincount(federation.y[federation.rows()], minlength=len(weights))
+        weights *= counts.sum() / np.count_nonzero(counts) / np.maximum(counts, 1)
+    else:
+        places = federation.encoder.class_indices(list(settings.class_weights))
+        weights[places[places >= 0]] = np.array(list(settings.class_weights.values()))[places >= 0]
+    return weights[federation.y]

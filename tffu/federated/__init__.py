@@ -1,0 +1,1 @@
+"""Federated algorithms, as plain TensorFlow functions over explicit state."""

@@ -1,0 +1,66 @@
+"""Which rows each client trains on at each step. Every choice follows from (seed, round, client)."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Plan(NamedTuple):
+    """Batches of row indices, client after client. -1 pads a client's last batch."""
+
+    batches: np.ndarray  # [steps, batch size]
+    first: np.ndarray  # each client's first step
+    steps: np.ndarray  # and its number of steps
+    seeds: np.ndarray  # an int64 for each client's dropout
+
+
+def _mix(value: np.ndarray, salt: np.ndarray | int) -> np.ndarray:
+    """SplitMix64's finaliser: a stream for each client without a generator for each."""
+    value = value + (np.atleast_1d(salt).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
+    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return value ^ (value >> np.uint64(31))
+
+
+def shuffled(
+    rows: Sequence[np.ndarray], clients: Sequence[int], batch_size: int, epochs: int, seed: int, round_: int
+) -> Plan:
+    """`epochs` shuffled passes over each of `rows`, which belong to the clients numbered `clients`."""
+    streams = _mix(_mix(_mix(np.zeros(1, np.uint64), seed), round_), np.asarray(clients))
+    sizes = np.repeat([len(own) for own in rows], epochs)
+    passes = _mix(np.repeat(streams, epochs), np.tile(np.arange(epochs), len(rows)))
+    pass_of = np.repeat(np.arange(len(sizes)), sizes)
+    position = np.arange(len(pass_of)) - (np.cumsum(sizes) - sizes)[pass_of]
+    keys = (pass_of.astype(np.uint64) << np.uint64(40)) | (_mix(passes[pass_of], position) >> np.uint64(24))
+    order = np.concatenate([own for own in rows for _ in range(epochs)])[np.argsort(keys)]
+
+    steps = -(-sizes // batch_size)
+    first = np.cumsum(steps) - steps
+    batches = np.full(padded(int(steps.sum())) * batch_size, -1, np.int32)
+    batches[first[pass_of] * batch_size + position] = order
+    return Plan(
+        batches.reshape(-1, batch_size),
+        first[::epochs].astype(np.int32),
+        (steps[::epochs] * epochs).astype(np.int32),
+        streams.view(np.int64),
+    )
+
+
+def padded(count: int) -> int:
+    """The next power of four from 64. XLA compiles once for each shape, so sizes are kept few."""
+    size = 64
+    while size < count:
+        size *= 4
+    return size
+
+
+def sample_clients(
+    eligible: np.ndarray, count: int | None, dropout: float, seed: int, round_: int
+) -> np.ndarray:
+    """The clients that report this round, which may be none."""
+    if count is None and not dropout:
+        return eligible
+    generator = np.random.default_rng([seed, round_])
+    chosen = np.sort(generator.choice(eligible, min(count or len(eligible), len(eligible)), replace=False))
+    return chosen[generator.random(len(chosen)) >= dropout]

@@ -1,0 +1,1 @@
+"""The built-in Keras models, and any Keras classifier as a function of its weights."""

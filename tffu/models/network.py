@@ -1,0 +1,166 @@
+"""A Keras classifier as a pure function of its weights."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from keras import layers
+
+from tffu import threads
+from tffu.errors import InputError
+from tffu.models import stateless
+
+Weights = tuple[tf.Tensor, ...]
+
+# XLA speeds these up on a CPU, and none of them mixes the rows of a batch, so padding is harmless.
+_DENSE_LAYERS = (
+    *(tf.keras.Sequential, layers.InputLayer, layers.Dense, layers.Flatten, layers.Reshape, layers.Dropout),
+    *(layers.Activation, layers.ReLU, layers.LeakyReLU, layers.ELU, layers.PReLU, layers.Softmax),
+    *(layers.Add, layers.Multiply, layers.Concatenate, layers.Cropping1D, layers.LayerNormalization),
+    *(layers.Normalization, layers.Rescaling),
+)
+# Past this size oneDNN's matrix product outruns XLA's by more than the fused loop saves.
+_XLA_MAX_PARAMETERS = 200_000
+_VALUES_PER_PREDICTION_BATCH = 2**17
+
+
+class Output(NamedTuple):
+    logits: tf.Tensor
+    weights: Weights  # with BatchNormalization's statistics moved on
+    penalty: tf.Tensor  # the model's regularisers
+
+
+class Network:
+    """The architecture of a classifier. It holds no state that calls change, so threads share it.
+
+    `shape` and `classes` may be smaller than the Keras model's own: retraining without some rows can
+    lose a category or a class. The missing inputs are then zero and the spare outputs ignored.
+    """
+
+    def __init__(
+        self, model: tf.keras.Model, rebuild: Callable[[], tf.keras.Model], shape: Sequence[int], classes: int
+    ) -> None:
+        self.keras, self.rebuild, self.shape, self.classes = model, rebuild, tuple(shape), classes
+        self.input_shape = input_shape_of(model, self.shape)
+        self.outputs, self._ending = _inspect_output(model, self.input_shape)
+        self.variables = list(model.weights)
+        trained = {id(variable) for variable in model.trainable_weights}
+        self.trainable = [index for index, variable in enumerate(self.variables) if id(variable) in trained]
+        self.specs = tuple(tf.TensorSpec(variable.shape, variable.dtype) for variable in self.variables)
+        # Statistics are averaged, never optimised; frozen weights and counters stay as they are.
+        self.statistics = self._assigned_in_training()
+        self.parameters = sum(self.specs[index].shape.num_elements() for index in self.trainable)
+        self.xla = self.parameters <= _XLA_MAX_PARAMETERS and all(
+            (type(layer) in _DENSE_LAYERS or type(layer).__name__ == "Functional")
+            and layer.activity_regularizer is None
+            for layer in stateless.layers_of(model)
+        )
+
+    def __call__(self, weights: Sequence[tf.Tensor], x: tf.Tensor, seed: tf.Tensor | None = None) -> Output:
+        """Apply the model inside a `tf.function`. With a seed (an int64 pair) it runs in training mode."""
+        training = seed is not None
+        with (
+            stateless.bound(self.variables, weights) as moved,
+            stateless.seeded(self.keras, seed if training else tf.zeros(2, tf.int64)),
+        ):
+            logits = self.logits_of(self.keras, x, training)
+            penalty = sum(self.keras.losses, tf.constant(0.0)) if training else tf.constant(0.0)
+        return Output(logits, tuple(moved), penalty)
+
+    def logits_of(self, model: tf.keras.Model, x: tf.Tensor, training: bool) -> tf.Tensor:
+        """One logit a class from `model`, a copy of this architecture, whichever way it ends."""
+        if self.input_shape != self.shape:
+            spare = np.prod(self.input_shape) - np.prod(self.shape)
+            x = tf.pad(x, [[0, 0], [0, spare]]) if spare else x
+            x = tf.reshape(x, [-1, *self.input_shape])
+        output = model(x, training=training)
+        logits = output if self._ending == "logits" else stateless.logits_behind(output)
+        if logits is None or (logits is not output and logits.shape.rank != output.shape.rank):
+            logits = tf.math.log(tf.maximum(output, 1e-30))
+            if self._ending == "sigmoid":
+                logits -= tf.math.log(tf.maximum(1 - output, 1e-30))
+        if logits.shape[-1] == 1:
+            logits = tf.concat([tf.zeros_like(logits), logits], axis=1)
+        return logits if self.outputs == self.classes else logits[:, : self.classes]
+
+    def predict(self, weights: Sequence[tf.Tensor], x: np.ndarray) -> np.ndarray:
+        """Logits of encoded rows, in batches that fit the cache, side by side."""
+        size = max(64, _VALUES_PER_PREDICTION_BATCH // int(np.prod(self.shape)))
+        batches = [x[start : start + size] for start in range(0, max(len(x), 1), size)]
+        infer = self._infer
+        return np.concatenate(
+            threads.side_by_side(lambda batch: infer(tuple(weights), batch).numpy(), batches)
+        )
+
+    def with_weights(self, weights: Sequence[tf.Tensor]) -> tf.keras.Model:
+        """A new Keras model of this architecture."""
+        model = self.rebuild()
+        model.set_weights([np.asarray(weight) for weight in weights])
+        return model
+
+    @functools.cached_property
+    def _infer(self) -> Callable[[Weights, np.ndarray], tf.Tensor]:
+        signature = [self.specs, tf.TensorSpec([None, *self.shape])]
+        return tf.function(lambda weights, x: self(weights, x).logits, signature, autograph=False)
+
+    def _assigned_in_training(self) -> list[int]:
+        assigned: list[int] = []
+
+        def train(weights: Weights, x: tf.Tensor) -> None:
+            moved = self(weights, x, tf.zeros(2, tf.int64)).weights
+            assigned.extend(index for index, weight in enumerate(weights) if moved[index] is not weight)
+
+        probe = tf.function(train, autograph=False)
+        graph = probe.get_concrete_function(self.specs, tf.TensorSpec([None, *self.shape])).graph
+        if any(captured.dtype == tf.resource for captured in graph.external_captures):
+            names = {type(layer).__name__ for layer in stateless.layers_of(self.keras) if _has_state(layer)}
+            raise InputError(
+                f"The model keeps state outside its weights ({', '.join(sorted(names)) or 'a variable'}), "
+                "which clients cannot share. Stateful RNNs and lookup tables are not supported."
+            )
+        return [index for index in assigned if self.specs[index].dtype.is_floating]
+
+
+def _has_state(layer: layers.Layer) -> bool:
+    return not isinstance(layer, tf.keras.Model) and (layer.stateful or hasattr(layer, "lookup_table"))
+
+
+def input_shape_of(model: tf.keras.Model, rows: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of one input of `model`. What it leaves open is taken from the data's `rows`."""
+    inputs = getattr(model, "inputs", None)
+    if not inputs:
+        return rows
+    if len(inputs) > 1:
+        raise InputError(f"The model has {len(inputs)} inputs; tffu trains models with one.")
+    declared = inputs[0].shape[1:]
+    return rows if declared.is_compatible_with(rows) else tuple(size or 0 for size in declared)
+
+
+def _inspect_output(model: tf.keras.Model, shape: tuple[int, ...]) -> tuple[int, str]:
+    """The number of classes that `model` tells apart, and whether it ends in logits, softmax or sigmoid."""
+    endings: list[tuple[int, str]] = []
+
+    def trace(x: tf.Tensor) -> None:
+        output = model(x, training=False)
+        if not tf.is_tensor(output) or output.shape.rank != 2:
+            raise InputError(
+                "The model must give one row of class scores for each input row, and nothing else."
+            )
+        if output.dtype != tf.float32:
+            raise InputError(f"The model computes in {output.dtype.name}; tffu trains float32 models.")
+        last = output.op
+        while last.type in ("Identity", "Reshape", "Squeeze"):
+            last = last.inputs[0].op
+        ending = {"Softmax": "softmax", "Sigmoid": "sigmoid"}.get(last.type, "logits")
+        if ending == "sigmoid" and output.shape[1] > 1:
+            raise InputError(
+                "The model ends in several sigmoids (multi-label); use logits, softmax or one sigmoid."
+            )
+        if ending == "softmax" and output.shape[1] == 1:
+            raise InputError("The model ends in a softmax over one unit, which is always 1; use a sigmoid.")
+        endings.append((max(2, output.shape[1]), ending))
+
+    tf.function(trace, autograph=False).get_concrete_function(tf.TensorSpec([None, *shape]))
+    return endings[0]

@@ -1,0 +1,1 @@
+"""A run, and the folder that it is saved in."""

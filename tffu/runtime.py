@@ -1,0 +1,23 @@
+"""Process-wide TensorFlow settings. Nothing else in tffu changes them."""
+
+import contextlib
+import os
+
+
+def configure() -> None:
+    """Set this process up for simulation. Call it before TensorFlow is imported for the full effect.
+
+    Turns oneDNN on, gives each operation one thread (clients run side by side instead), quietens
+    TensorFlow's start-up log and lets GPU memory grow on demand. Variables already set are respected.
+    """
+    os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+
+
+def cores() -> int:
+    """The cores that this process may use; TFFU_THREADS overrides it."""
+    with contextlib.suppress(KeyError):
+        return int(os.environ["TFFU_THREADS"])
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,37 @@
+"""Running TensorFlow calls side by side. They release the interpreter's lock, so threads suffice."""
+
+import functools
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import tensorflow as tf
+
+from tffu.runtime import cores
+
+Item, Result = TypeVar("Item"), TypeVar("Result")
+_NAME = "tffu-client"
+
+
+@functools.cache
+def _pool(workers: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(workers, thread_name_prefix=_NAME)
+
+
+def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """`function` of each item, in order, on the caller's TensorFlow device."""
+    if len(items) < 2 or cores() == 1 or threading.current_thread().name.startswith(_NAME):
+        return [function(item) for item in items]
+    device = current_device()
+
+    def placed(item: Item) -> Result:
+        with tf.device(device):
+            return function(item)
+
+    return list(_pool(cores()).map(placed, items))
+
+
+def current_device() -> str:
+    """Where TensorFlow puts this thread's float operations."""
+    return tf.identity(0.0).device

@@ -1,0 +1,1 @@
+"""The verbs: train, forget, audit, privatize, predict, export and inspect."""
