@@ -136,7 +136,14 @@ def _copier(model: tf.keras.Model) -> Builder:
     return copy
 
 
-@functools.lru_cache(64)
+@dataclasses.dataclass(frozen=True)
+class _Described:
+    text: str
+
+    def __call__(self, shape: Shape, classes: int) -> tf.keras.Model:
+        return architecture.build(json.loads(self.text))
+
+
 def from_architecture(text: str) -> Builder:
-    """The builder of a described architecture: one object for equal descriptions."""
-    return lambda shape, classes: architecture.build(json.loads(text))
+    """The builder of a described architecture: equal for equal descriptions, also between processes."""
+    return _Described(text)
