@@ -22,6 +22,7 @@ class Federation:
     role: np.ndarray
     encoder: Encoder
     erased: Roster = NOBODY  # rows that the run knows and the files no longer hold
+    unplanted: Dataset | None = None  # the data as it was read, where `dataset` has a backdoor
     _shared: dict[str, Any] = dataclasses.field(default_factory=dict)
 
     def __repr__(self) -> str:
@@ -103,8 +104,8 @@ class Federation:
 
     def roster(self) -> Roster:
         """Rows in `missing` are recorded as forgotten: whoever restores with them must forget them."""
-        used = self.encoder.groups
-        dataset = keyed_without(self.dataset, [name for name in self.dataset.columns if name not in used])
+        used, read = self.encoder.groups, self.unplanted or self.dataset
+        dataset = keyed_without(read, [name for name in read.columns if name not in used])
         ids, content = (dataset.rows[name].to_numpy() for name in ("id", "content"))
         present = Roster(self.clients, ids, content, self.client, self.role, dataset.layout)
         role = self.erased.role.copy()

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from tffu.data import Federation, Roster, restore
+from tffu.data.backdoor import planted
 from tffu.errors import InputError
 from tffu.models.builtin import OWN_MODEL
 from tffu.models.model import Model
@@ -63,6 +64,7 @@ class Run:
             raise InputError("This private run came without its owner-only folder, so it can only predict.")
         data = self.source if self.data is None else self.data
         federation = restore(data, self.roster, self.model.encoder, allow_missing=allow_missing)
+        federation = planted(federation, self.settings.backdoor)
         if not len(federation.missing):
             self.data = federation
         return federation

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from tffu.data import Dataset, Encoder, Federation, Role, extend, federate, load
+from tffu.data import Dataset, Encoder, Federation, Role, backdoor, extend, federate, load
 from tffu.engines.fitting import Fit, evaluation, fit
 from tffu.engines.settings import check_class_weights, device_of, engine_of, resolve
 from tffu.errors import DivergedError, InputError
@@ -92,7 +92,11 @@ def prepare(job: Job) -> tuple[Federation, Training]:
     # Weights trained elsewhere expect the values as they are, not as tffu would scale them.
     encoder = Encoder.unfitted(dataset) if job.settings.keep_weights else None
     federation = federate(dataset, job.splitting, job.settings.seed, encoder)
-    settings = resolve(job.settings, federation.encoder)
+    settings = job.settings
+    if settings.backdoor is not None:
+        settings = dataclasses.replace(settings, backdoor=backdoor.design(federation, settings.backdoor))
+        federation = backdoor.planted(federation, settings.backdoor).refit()
+    settings = resolve(settings, federation.encoder)
     check_class_weights(settings, federation)
     return federation, settings
 
@@ -118,7 +122,9 @@ def prepare_further(job: Job, earlier: Run) -> tuple[Federation, Training]:
         federation = dataclasses.replace(earlier, data=job.data).federation
     if job.data is not None:
         shares = {name: getattr(earlier.splitting, name) for name in {"reserve", "test_fraction"} - job.named}
-        federation = extend(federation, job.data, dataclasses.replace(job.splitting, **shares), settings.seed)
+        splitting = dataclasses.replace(job.splitting, **shares)
+        federation = extend(backdoor.unplanted(federation), job.data, splitting, settings.seed)
+        federation = backdoor.planted(federation, settings.backdoor)
     return federation, resolve(settings, federation.encoder)
 
 
