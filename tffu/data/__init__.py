@@ -4,6 +4,7 @@ from tffu.data.dataset import Dataset
 from tffu.data.encoder import Column, Encoder
 from tffu.data.federation import Federation
 from tffu.data.loading import join_parties, load
+from tffu.data.reloading import load_for
 from tffu.data.restoring import extend, restore
 from tffu.data.roster import Role, Roster
 from tffu.data.simulated import write_simulated
@@ -24,6 +25,7 @@ __all__ = [
     "federate",
     "join_parties",
     "load",
+    "load_for",
     "read_table",
     "restore",
     "write_csv",

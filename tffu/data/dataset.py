@@ -168,9 +168,7 @@ def describe_rows(content: np.ndarray, **known: Any) -> pd.DataFrame:
 def row_keys(label: pd.Series | None, client: pd.Series | None) -> np.ndarray:
     """The part of a row's content that its label and owner make up."""
     if label is not None:
-        label = values.recode(
-            label.cat.codes.to_numpy(), map(values.label_key, label.cat.categories), label.index
-        )
+        label = values.respell(label, values.label_key)
     return hashing.mix(*(0 if part is None else hashing.of_categories(part) for part in (label, client)))
 
 

@@ -2,19 +2,23 @@
 
 import bz2
 import dataclasses
+import difflib
 import glob
 import gzip
 import io
 import lzma
+import os
 import re
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from tffu.data import limits, values
-from tffu.errors import InputError, unknown
+from tffu.errors import InputError
 
+NAMES = ("watch", "hapt", "harth", "har70plus", "mnist", "adult")
 UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 FORMATS = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".parquet", ".pq", ".xlsx", ".xlsm")
 FIELD = re.compile(r"\{(\w*)\}")
@@ -111,6 +115,10 @@ def _owned(files: list[File]) -> list[File]:
     """Each file is a client, unless each client has a folder."""
     paths = [file.unpacked_name.with_suffix("").parts for file in files]
     depth = next((at for at, names in enumerate(zip(*paths)) if len(set(names)) > 1), -1)
+    if {"train", "test"} <= {parts[depth].casefold() for parts in paths}:
+        raise InputError(
+            "'train' and 'test' are not clients. Give the training part as DATA, the other as --test."
+        )
     return [dataclasses.replace(file, client=parts[depth]) for file, parts in zip(files, paths)]
 
 
@@ -118,7 +126,9 @@ def _matching(pattern: Path) -> list[File]:
     fixed = next((at for at, part in enumerate(pattern.parts) if FIELD.search(part) or "*" in part), None)
     if fixed is None:
         beside = [item.name for item in pattern.parent.iterdir()] if pattern.parent.is_dir() else []
-        raise FileNotFoundError(beside)
+        nearest = difflib.get_close_matches(pattern.name, [*NAMES, *beside], n=1)
+        hint = f"Did you mean {nearest[0]!r}?" if nearest else f"The named sets are {', '.join(NAMES)}."
+        raise InputError(f"There is no file or folder {pattern}. {hint}")
     root, rest = Path(*pattern.parts[:fixed]), "/".join(pattern.parts[fixed:])
     expression, seen = "", set()
     for at, piece in enumerate(FIELD.split(rest)):
@@ -146,5 +156,17 @@ def _matching(pattern: Path) -> list[File]:
     return found if seen else _owned(found)
 
 
-def not_found(data: str, alternatives: list[str]) -> InputError:
-    return InputError(f"There is no file or folder {data}. {unknown('data', Path(data).name, alternatives)}")
+def exists(data: Any) -> bool:
+    """Whether a name, path or pattern leads anywhere; for a dict of them, whether any does."""
+    if isinstance(data, Mapping):
+        return any(map(exists, data.values()))
+    try:
+        return data in NAMES or Path(data).exists() or bool(find(os.fspath(data)))
+    except InputError:
+        return False
+
+
+def absolute(data: Any) -> Any:
+    if isinstance(data, Mapping):
+        return {str(name): absolute(part) for name, part in data.items()}
+    return data if data in NAMES else os.path.abspath(os.path.expanduser(data))

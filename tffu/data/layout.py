@@ -1,6 +1,10 @@
-"""Deciding what each column is for."""
+"""Deciding what each column is for.
 
-import dataclasses
+A layout is a JSON-able dict: `kind`; the `label`, `client`, `id` and `time` columns; `columns`, the features
+with their types; and for recordings `window`, `stride`, `rate` and `takes`. It is guessed once and saved
+with the run, so the same data is read the same way after rows are erased or added.
+"""
+
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -9,228 +13,202 @@ import numpy as np
 import pandas as pd
 
 from tffu.data import times, values
+from tffu.data.sheets import ROLES, Sheet
 from tffu.errors import InputError
 from tffu.options.reading import Reading
 
-LABELS = ("label", "labels", "target", "class", "activity", "outcome")
-CLIENTS = (
-    "client",
-    "client id",
-    "subject",
-    "subject id",
-    "participant",
-    "participant id",
-    "user",
-    "user id",
-    "person",
-)
+LABEL = re.compile(r"labels?"), re.compile(r"target|class|activity|outcome")
+CLIENT = re.compile(r"client ?(id)?"), re.compile(r"(subject|participant|user|person) ?(id)?")
 TIME = re.compile(
-    r"(time ?stamps?|date ?time|time|ts|t|epoch|unix time|elapsed|seconds)( ?[(\[]?(s|sec|ms|millis|us|µs|ns|utc)[)\]]?)?"
+    r"(time ?stamps?|date ?time|time|ts|t|epoch|unix ?time|elapsed|seconds|seconds elapsed)"
+    r" ?[(\[]?(s|sec|ms|millis|us|µs|ns|utc)?[)\]]?"
 )
+TAKE = re.compile(r"(trial|session|take|recording|segment|experiment|series|run) ?(id|no|number)?")
 COUNTER = re.compile(r"index|idx|row|row ?(number|num|no|nr)|no|nr|#|n|sample|unnamed: \d+|column1|level 0")
 IDENTIFIER = re.compile(r"(?i:(.*[\s._-])?(id|uuid|guid)|id[\s._-].*)|.*[a-z](Id|ID)")
-DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?\b.*|\d{4}-\d\d-\d\dT.*|\d\d?[-/.]\d\d?[-/.]\d{2,4}\b.*|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}.*|[A-Za-z]{3,9} \d\d?, \d{4}.*"
-PROBE = 5_000
+NESTED = (list, dict, set, np.ndarray, bytes)
+PROBE = 200_000  # rows that decide whether a sheet is a recording
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Sheet:
-    """One file's or DataFrame's cells, with the client and label that its name gives."""
-
-    cells: pd.DataFrame
-    name: str
-    client: str | None = None
-    label: str | None = None
-
-    def place(self, position: int, column: str) -> str:
-        return f"{self.name}, line {self.cells.index[position]}, column {column!r}"
-
-
-def _named(columns: Iterable[str], names: Iterable[str]) -> str | None:
-    keys = {values.column_key(column): column for column in columns}
-    return next((keys[name] for name in names if name in keys), None)
+def _named(columns: Iterable[str], *patterns: re.Pattern[str]) -> list[str]:
+    keys = {name: values.column_key(name) for name in columns}
+    return [name for pattern in patterns for name, key in keys.items() if pattern.fullmatch(key)]
 
 
 def choose_roles(sheet: Sheet, reading: Reading) -> tuple[dict[str, Any], list[str]]:
-    """The label, client, id and time columns, the kind of data, and notes on what was assumed."""
-    cells, notes = sheet.cells, []
-    roles: dict[str, Any] = {
-        role: None if name is None else values.find_column(str(name), cells.columns, sheet.name)
-        for role, name in ((role, getattr(reading, role)) for role in ("label", "client", "id", "time"))
-    }
-    ignored = [values.find_column(str(name), cells.columns, sheet.name) for name in reading.ignore or ()]
-    taken = [name for name in (*roles.values(), *set(ignored)) if name]
+    """The layout so far, with the undecided columns under `free`, and notes on what was assumed."""
+    cells, notes = sheet.cells.iloc[:PROBE], []
+    roles: dict[str, Any] = {role: sheet.find(getattr(reading, role)) for role in ROLES}
+    taken = [name for name in (*roles.values(), *{sheet.find(name) for name in reading.ignore or ()}) if name]
     for name in {name for name in taken if taken.count(name) > 1}:
         raise InputError(f"Column {name!r} is given for two purposes.")
+    free = [name for name in cells.columns if name not in taken]
 
-    def free() -> list[str]:
-        return [name for name in cells.columns if name not in ignored and name not in roles.values()]
+    def claim(role: str, name: str) -> None:
+        roles[role] = name
+        free.remove(name)
 
-    if roles["client"] is None and (name := _named(free(), CLIENTS)):
-        if sheet.client is not None or cells[name].nunique() <= len(cells) / 2:
-            roles["client"] = name
-            notes.append(f"Took {name!r} as the client; --client names another column.")
-    if roles["label"] is None and sheet.label is None and free():
-        roles["label"] = _named(free(), LABELS)
-        if roles["label"] is None:
-            roles["label"] = free()[-1]
-            notes.append(f"Took the last column, {roles['label']!r}, as the label; --label names another.")
-    probe = cells.iloc[:PROBE]
-    if roles["time"] is None:
-        stamped = [name for name in free() if TIME.fullmatch(values.column_key(name))]
-        stamped += [name for name in free() if is_dates(probe[name])]
-        asked = reading.window or reading.stride or reading.rate or sheet.label
-        roles["time"] = next((name for name in stamped if asked or _ticks(probe, name, roles, reading)), None)
-    recording = roles["time"] or reading.window or reading.stride or reading.rate or sheet.label
-    return {
-        **roles,
-        "kind": "recording" if recording else "table",
-        "free": free(),
-        "keyed": bool(roles["id"]),
-    }, notes
+    for name in [] if roles["client"] else _named(free, *CLIENT)[:1]:
+        if cells[name].nunique() <= max(1, len(cells) / 2):
+            claim("client", name)
+    if roles["label"] is None and sheet.label is None and free:
+        named = _named(free, *LABEL)
+        if named or _could_be_classes(cells[free[-1]]):
+            claim("label", (named or free[-1:])[0])
+        if len(named) != 1 and roles["label"]:
+            notes.append(f"Took {roles['label']!r} as the label; --label names another column.")
+        elif not roles["label"]:
+            notes.append("Found no column of labels; --label names one.")
+
+    stamped = _named(free, TIME) + [name for name in free if times.are_dates(cells[name])]
+    if reading.window == 1:
+        recording = False
+    elif reading.window or reading.stride or reading.rate or roles["time"] or sheet.label:
+        recording = True
+    else:
+        stamped = [name for name in stamped if _ticks(cells, name, roles, sheet.decimal(reading))]
+        recording = bool(stamped) or _is_signal(cells, free, roles)
+        if recording and not stamped:
+            notes.append("Took the rows as a recording's samples; --window 1 reads them as a table.")
+    if recording and stamped and not roles["time"]:
+        claim("time", stamped[0])
+
+    if roles["client"] and not reading.client:
+        if sheet.client is not None and not (recording and cells[roles["client"]].nunique() > 1):
+            notes.append(f"Left out {roles['client']!r}: each file is a client, unless --client names it.")
+            roles["client"] = None
+        else:
+            notes.append(f"Took {roles['client']!r} as the client; --client names another column.")
+    takes = _named(free, TAKE) if recording else []
+    notes += [f"Took {name!r} as marking separate takes, not as a channel." for name in takes]
+    kind, free = "recording" if recording else "table", [name for name in free if name not in takes]
+    return {**roles, "kind": kind, "takes": takes, "keyed": bool(roles["id"]), "free": free}, notes
 
 
-def _ticks(probe: pd.DataFrame, name: str, roles: Mapping[str, Any], reading: Reading) -> bool:
-    """Whether the column advances like a sensor's clock, under labels that last."""
-    try:
-        seconds = times.seconds(probe[name], reading.dates or "day-first", reading.decimal)[0]
-    except InputError:
+def _could_be_classes(column: pd.Series) -> bool:
+    column = column.dropna().iloc[:5_000]
+    if len(column) and isinstance(column.iloc[0], NESTED):
         return False
-    groups = pd.factorize(probe[roles["client"]])[0] if roles["client"] else np.zeros(len(probe))
-    order = np.lexsort((seconds, groups))
-    steps = np.diff(seconds[order])
-    if not (steps > 0).any() or np.median(steps[steps > 0]) > 1.001 or np.mean(steps > 0) < 0.004:
+    number, wrong = values.numbers_either_way(column)
+    measured = not wrong.any() and np.any(number % 1 > 0)
+    return column.nunique() <= (5 if measured else max(10, len(column) // 2))
+
+
+def _codes(cells: pd.DataFrame, name: str | None) -> np.ndarray:
+    return values.labels(cells[name]).cat.codes.to_numpy() if name else np.zeros(len(cells), np.int8)
+
+
+def _short_run(label: np.ndarray) -> float:
+    """The lower quartile of the lengths of runs of one label: a rare class among many rows is no run."""
+    label = label[label >= 0]
+    edges = np.flatnonzero(np.diff(label, prepend=-1, append=-1))
+    return float(np.quantile(np.diff(edges), 0.25, method="lower")) if len(label) else np.inf
+
+
+def _ticks(cells: pd.DataFrame, name: str, roles: Mapping[str, Any], decimal: str | None) -> bool:
+    """Whether the column advances like a sensor's clock: under labels that last, or many times a second."""
+    for order in ("day-first", "month-first"):
+        seconds, clock = times.seconds(cells[name], order, decimal or "point")
+        if np.isnan(seconds).mean() < 0.5:
+            break
+    in_order = np.lexsort((seconds, _codes(cells, roles["client"])))
+    steps = np.diff(seconds[in_order])
+    if np.mean(steps > 0 if len(steps) else False) < 0.004 or np.median(steps[steps > 0]) > 1.001:
         return False
-    label = (
-        values.labels(probe[roles["label"]]).cat.codes.to_numpy() if roles["label"] else np.zeros(len(probe))
-    )
-    changes = np.mean(np.diff(label[order]) != 0)
+    label = _codes(cells, roles["label"])
+    lasting = _short_run(label[in_order]) >= 5 or (_short_run(label) >= 5 and _rises(seconds))
     return bool(
-        changes < 0.02 or (np.median(steps) < 0.5 and np.mean(steps > 0) > 0.9 and is_dates(probe[name]))
+        lasting
+        or (
+            clock.dated
+            and np.mean(np.abs(steps / np.nanmedian(steps + 1e-9) - 1) < 0.2) > 0.8
+            and np.nanmedian(steps) < 0.5
+        )
     )
 
 
-def is_dates(column: pd.Series) -> bool:
-    if pd.api.types.is_datetime64_any_dtype(column.dtype):
-        return True
-    head = column.dropna().iloc[:20].astype(str).str.strip()
-    return len(head) > 0 and head.str.fullmatch(DATE).mean() > 0.8
+def _rises(number: np.ndarray) -> bool:
+    return len(number) > 1 and bool(np.mean(np.diff(number) > 0) > 0.9)
 
 
-def choose_features(
-    cells: pd.DataFrame, roles: Mapping[str, Any], reading: Reading
-) -> tuple[dict[str, Any], list[str]]:
-    """The finished layout: each remaining column is a number, a category, or left out with a reason."""
+def _is_signal(cells: pd.DataFrame, free: list[str], roles: Mapping[str, Any]) -> bool:
+    """Without a clock: labels last, and within one label each value is close to the one before."""
+    if len(cells) < 200 or not roles["label"] or len(free) > 200:
+        return False
+    label = _codes(cells, roles["label"])
+    if _short_run(label) < 50:
+        return False
+    memory = []
+    for name in free:
+        number, wrong = values.numbers_either_way(cells[name].iloc[:20_000])
+        if not wrong.any() and np.mean(np.diff(number) != 0) > 0.5 and not _rises(number):
+            own = pd.Series(number)
+            own -= own.groupby(label[: len(own)]).transform("mean")
+            memory.append(own.autocorr() if own.std() > 0 else 0.0)
+    return len(memory) > len(free) / 2 and bool(np.median(memory) > 0.6)
+
+
+def choose_features(cells: pd.DataFrame, roles: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The finished layout: each free column is a number, a category, or left out with a reason."""
     layout = {key: value for key, value in roles.items() if key != "free"} | {"columns": {}}
-    notes = []
+    notes, table = [], roles["kind"] == "table"
     for name in roles["free"]:
-        kind = _kind(name, cells[name], roles["kind"] == "recording", reading)
+        kind = _kind(name, cells[name], table)
         if kind in ("number", "category"):
             layout["columns"][name] = kind
-        elif kind == "identifies rows" and layout["id"] is None and roles["kind"] == "table":
+        elif kind == "identifies rows" and layout["id"] is None and table:
             layout["id"] = name
             notes.append(f"Took {name!r} as the rows' ids, not as a feature.")
-        elif kind == "holds dates" and layout["time"] is None and roles["kind"] == "table":
+        elif kind == "holds dates" and layout["time"] is None and table:
             layout["time"] = name
             notes.append(f"Took {name!r} as the rows' times, not as a feature.")
         else:
             notes.append(f"Left out {name!r}: it {kind}.")
     if not layout["columns"]:
-        raise InputError(" ".join(["No column is left to learn from.", *notes]))
+        raise InputError(" ".join(["No column is left to learn from.", *notes[:5]]))
     return layout, notes
 
 
-def _kind(name: str, column: pd.Series, recording: bool, reading: Reading) -> str:
-    present = column.dropna()
-    if len(present) and isinstance(present.iloc[0], list | dict | set | np.ndarray | bytes):
+def _kind(name: str, column: pd.Series, table: bool) -> str:
+    """ "number", "category", or why the column is no feature."""
+    if column.dtype == object and column.head(1_000).map(lambda cell: isinstance(cell, NESTED)).any():
         return "holds lists or objects"
-    if is_dates(present):
+    if times.are_dates(column):
         return "holds dates"
-    number, wrong = values.numbers(column, reading.decimal)
+    number, wrong = values.numbers_either_way(column)
     known = number[~np.isnan(number)]
     if not len(known) and not wrong.any():
         return "is empty"
-    numeric = not wrong.any() or (wrong.sum() < len(known) / 10 and len(np.unique(known)) > 10)
-    if numeric and isinstance(column.dtype, pd.CategoricalDtype) and not recording:
+    if wrong.any() and not (wrong.sum() < len(known) / 10 and len(np.unique(known)) > 10):
+        return _kind_of_text(name, values.text(column), table)
+    if table and column.dtype == "category":
         return "category"
-    whole = numeric and bool(np.all(known == np.round(known)))
-    if numeric and not whole:
+    if np.any(known % 1 > 0):
         return "number"
-    distinct = len(np.unique(known)) if numeric else values.text(column).cat.categories.size
-    count = len(known) + int(wrong.sum())
-    unique = distinct == len(column)
-    counts_up = whole and len(known) >= 10 and np.mean(np.diff(known) == 1) > 0.9
-    if IDENTIFIER.fullmatch(name) and (unique or distinct > max(count / 4, 50) or recording):
-        return "identifies rows" if unique else "holds ids"
-    counter = COUNTER.fullmatch(values.column_key(name))
-    if counts_up or (
-        whole
-        and counter
-        and (unique or np.mean(np.diff(known) > 0) > 0.9)
-        and (name != "column1" or np.ptp(known) < 2 * count)
-    ):
-        return "identifies rows" if unique else "numbers the rows"
-    if numeric:
-        return "number"
-    if recording:
-        return "holds text, and a recording's channels are numbers"
-    if count >= 20 and distinct > 0.9 * count:
-        return (
-            "identifies rows"
-            if unique and values.text(column).cat.categories.str.len().max() <= 40
-            else "is different text in nearly every row"
-        )
-    return "category"
-
-
-def align(sheet: Sheet, layout: Mapping[str, Any], optional: Iterable[str] = ()) -> Sheet:
-    """The sheet with the layout's names for its columns. Roles in `optional` may be absent."""
-    cells, order = sheet.cells, layout.get("order", [])
-    if cells.attrs.get("headless"):
-        fitting = [
-            names
-            for names in (order, [name for name in order if name != layout.get("label")])
-            if len(names) == cells.shape[1]
-        ]
-        cells = cells.set_axis(fitting[0], axis=1) if fitting else cells
-    spare = {layout.get(role) for role in optional} | set(layout.get("dropped", ()))
-    present = {values.column_key(name) for name in cells.columns}
-    needed = [layout.get(role) for role in ("label", "client", "id", "time")] + list(layout["columns"])
-    names = {
-        values.find_column(name, cells.columns, sheet.name): name
-        for name in needed
-        if name is not None
-        and name not in cells.columns
-        and (name not in spare or values.column_key(name) in present)
-    }
-    return dataclasses.replace(sheet, cells=cells.rename(columns=names, copy=False) if names else cells)
-
-
-def read_numbers(sheet: Sheet, name: str, reading: Reading) -> np.ndarray:
-    number, wrong = values.numbers(sheet.cells[name], reading.decimal)
-    wrong = wrong | (np.abs(number) > np.finfo(np.float32).max)
-    if wrong.any():
-        at = int(wrong.argmax())
-        raise InputError(
-            f"{sheet.place(at, name)}: {str(sheet.cells[name].iloc[at])[:40]!r} is not a usable number. "
-            "Correct it, leave the cell empty, or --ignore the column."
-        )
-    return number
-
-
-def read_role(sheet: Sheet, layout: Mapping[str, Any], role: str) -> pd.Series | None:
-    """Each row's label or client, from its column or else from the file's name."""
-    name = layout.get(role)
-    if name not in sheet.cells.columns:
-        given = getattr(sheet, role)
-        return (
-            None
-            if given is None
-            else values.recode(np.zeros(len(sheet.cells), np.int8), [given], sheet.cells.index)
-        )
-    if role == "client":
-        return values.text(sheet.cells[name], ("", "?"))
-    label, names = values.labels(sheet.cells[name]), layout.get("label_names", {})
-    return values.recode(
-        label.cat.codes.to_numpy(), (names.get(code, code) for code in label.cat.categories), label.index
+    distinct = len(pd.unique(known))
+    unique = len(column) == column.nunique()
+    if IDENTIFIER.fullmatch(name):
+        return "identifies rows" if unique else "holds ids" if distinct > 50 or not table else "category"
+    key = values.column_key(name)
+    counter = (
+        COUNTER.fullmatch(key)
+        and (unique or _rises(known))
+        and (key != "column1" or np.ptp(known) < 3 * len(known))
     )
+    if counter or (len(known) >= 10 and np.mean(np.diff(known) == 1) > 0.9):
+        return "identifies rows" if unique else "numbers the rows"
+    return "number"
+
+
+def _kind_of_text(name: str, column: pd.Series, table: bool) -> str:
+    count, distinct = column.count(), column.cat.categories
+    if not table:
+        return "holds text, and a recording's channels are numbers"
+    varied = count >= 20 and len(distinct) > 0.9 * count
+    if len(distinct) == len(column) and (
+        IDENTIFIER.fullmatch(name) or (varied and not distinct.str.contains(" ").any())
+    ):
+        return "identifies rows"
+    if IDENTIFIER.fullmatch(name) and len(distinct) > 50:
+        return "holds ids"
+    return "is different text in nearly every row" if varied else "category"

@@ -4,87 +4,63 @@ import concurrent.futures
 import dataclasses
 import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from tffu.data import files, named, parties, recordings, tabular
+from tffu.data import named, parties, recordings, sheets, tabular, values
 from tffu.data.dataset import Dataset, concatenate
-from tffu.data.layout import Sheet, align, choose_features, choose_roles
-from tffu.data.tables import from_frame, read_cells
+from tffu.data.files import NAMES, absolute, exists
+from tffu.data.layout import choose_features, choose_roles
+from tffu.data.sheets import Opener, Sheet
 from tffu.errors import InputError
 from tffu.options.base import sort_into
 from tffu.options.reading import Reading
 
 Layout = Mapping[str, Any]
-Opener = Callable[[], Sheet]
+READERS = 2  # files parsed side by side
 
 
 def load(data: Any, **reading: Any) -> Dataset:
-    """Read a named set, a file, folder, zip or path pattern, a DataFrame, `(x, y)`, or a dict of those by client.
+    """Read a named set, a file, folder, zip or path pattern, a DataFrame, `(x, y)`, or a dict by client.
 
     The keywords are the fields of `Reading`. A Dataset is returned as it is.
     """
     (options,) = sort_into(reading, Reading)
     if isinstance(data, Dataset):
+        for name in options.given():
+            raise InputError(
+                f"{name}= cannot change a Dataset that is already read. Pass it to load instead."
+            )
         return data
-    dataset = read(data, options)
-    if dataset.name in named.NAMES and data == dataset.name and os.path.exists(data):
-        dataset = dataset.noting(f"Read the named set {data}; for the file or folder here, write ./{data}.")
-    if not len(dataset):
-        longest = max(
-            (
-                int((s.segments["stop"] - s.segments["first"]).max())
-                for s in dataset.streams
-                if len(s.segments)
-            ),
-            default=0,
-        )
-        raise InputError(
-            f"{dataset.name} has no window of {dataset.shape[0]} samples: its longest stretch with one label "
-            f"and no gap has {longest}. Use a smaller --window, or to read it as a table, --ignore its time column."
-        )
+    dataset = check_rows(read(data, options))
+    if isinstance(data, str) and data in NAMES and os.path.exists(data):
+        return dataset.noting(f"Read the named set {data}; for the file or folder here, write ./{data}.")
     return dataset
 
 
 def join_parties(tables: Mapping[str, Any], **reading: Any) -> Dataset:
-    """One table from a file or DataFrame per party, joined on `id=`. `Dataset.parties` says whose columns are whose."""
+    """One table from a file or DataFrame per party, joined on `id=`. See `Dataset.parties`."""
     (options,) = sort_into(reading, Reading)
     if options.id is None:
         raise InputError("Name the column that the parties' tables share with --id.")
     return read(tables, options, joined=True)
 
 
-def load_again(data: Any, layout: Layout) -> Dataset:
-    """Read a Dataset's `source`, or the same data from elsewhere, as it was read before."""
-    if isinstance(data, Dataset):
-        return data
-    if data is None:
-        raise InputError("This run was trained on data held in memory. Pass the same data again as data=.")
-    if not (isinstance(data, Mapping) and isinstance(data.get("tffu"), str)):
-        reading = Reading(**layout.get("reading", {}))
-        return read(
-            data, dataclasses.replace(reading, test=reading.test if _is_there(reading.test) else None), layout
-        )
-    parts = [part for part in data.get("parts", [data]) if _is_there(part["data"])]
-    if not parts:
-        raise InputError(
-            f"The run's data is no longer at {data.get('parts', [data])[0]['data']}. Say where it is now with --data PATH."
-        )
-    found = concatenate([read(part["data"], Reading(**part["reading"]), layout) for part in parts])
-    return dataclasses.replace(found, source=dict(data))
-
-
-def _is_there(data: Any) -> bool:
-    if isinstance(data, Mapping):
-        return any(map(_is_there, data.values()))
-    try:
-        return data is not None and (data in named.NAMES or bool(files.find(data)))
-    except (FileNotFoundError, InputError):
-        return False
+def check_rows(dataset: Dataset) -> Dataset:
+    if len(dataset):
+        return dataset
+    lengths = [stream.segments["stop"] - stream.segments["first"] for stream in dataset.streams]
+    longest = max((int(length.max()) for length in lengths if len(length)), default=0)
+    if not longest:
+        raise InputError(f"{dataset.name} has no sample with a label and a value in every channel.")
+    raise InputError(
+        f"{dataset.name} has no window of {dataset.shape[0]} samples: its longest stretch with one label and "
+        f"no gap has {longest}. Use a smaller --window; --window 1 reads it as a table."
+    )
 
 
 def read(
@@ -92,201 +68,146 @@ def read(
     reading: Reading,
     layout: Layout | None = None,
     *,
-    keep_unlabelled: bool = False,
+    unlabelled: bool = False,
     joined: bool = False,
 ) -> Dataset:
-    """With `layout`, columns keep the uses they had in other data, and nothing is guessed."""
-    data = os.fspath(data) if isinstance(data, os.PathLike) else data
-    known = data if isinstance(data, str) and data in named.NAMES else None
+    """With `layout`, columns keep the uses they had before and nothing is guessed.
+
+    `unlabelled` keeps the rows that have no label; `joined` takes a dict as parties, not clients.
+    """
+    name = data if isinstance(data, str) and data in NAMES else None
     test = reading.test
     joined = joined or bool(layout and "parties" in layout and isinstance(data, Mapping))
     if joined:
-        dataset = _read_parties(data, reading, layout, keep_unlabelled)
-    elif known == "adult":
+        dataset = _read_parties(data, reading, layout, unlabelled)
+    elif name == "adult":
         train, published = named.adult_sheets()
-        dataset = _read_sheets([lambda: train], reading, layout, keep_unlabelled)
-        dataset = dataclasses.replace(
-            dataset, notes=tuple(note for note in dataset.notes if "'income'" not in note)
-        )
+        labelling = dataclasses.replace(reading, label=reading.label or "income")
+        dataset = _read_sheets([lambda: train], labelling, layout, unlabelled)
         test = published if test is None else test
-    elif known:
-        dataset = _read_named(known, reading, layout, keep_unlabelled)
-    elif (dataset_or_none := _read_arrays(data)) is not None:
-        dataset = dataset_or_none
+    elif name:
+        dataset = _read_named(name, reading, layout, unlabelled)
+    elif pairs := _deep_arrays(data):
+        dataset = concatenate([tabular.arrays(*pair, client) for client, pair in pairs.items()])
     else:
-        dataset = _read_sheets(_openers(data, reading), reading, layout, keep_unlabelled)
+        dataset = _read_sheets(sheets.openers(data, reading), reading, layout, unlabelled)
     if test is not None:
-        own = dataset.take(~dataset.rows["is_test"].to_numpy())
-        held = (
-            test
-            if isinstance(test, Dataset)
-            else read(test, dataclasses.replace(reading, test=None), dataset.layout)
-        )
-        streams = tuple(dataclasses.replace(stream, is_test=True) for stream in held.streams)
-        dataset = concatenate(
-            [own, dataclasses.replace(held, rows=held.rows.assign(is_test=True), streams=streams)]
-        )
-    given = {
-        key: list(value) if key == "ignore" else value
-        for key, value in reading.given().items()
-        if key != "test"
-    }
-    paths = joined and all(isinstance(part, str | os.PathLike) for part in data.values())
-    on_disk = (paths or isinstance(data, str)) and isinstance(reading.test, str | os.PathLike | None)
-    if isinstance(reading.test, str | os.PathLike):
-        given["test"] = _absolute(reading.test)
+        dataset = _with_test(dataset, test, reading, unlabelled)
+    given = {key: list(value) if key == "ignore" else value for key, value in reading.given().items()}
+    given.pop("test", None)
+    if _is_paths(reading.test, joined):
+        given["test"] = absolute(reading.test)
+    on_disk = _is_paths(data, True) and (reading.test is None or "test" in given)
     return dataclasses.replace(
         dataset,
-        name=Path(_absolute(data)).name if isinstance(data, str) else "the data",
-        source={"tffu": "source", "data": _absolute(data), "reading": given} if on_disk else None,
+        name=_title(data),
+        source={"tffu": "source", "data": absolute(data), "reading": given} if on_disk else None,
         layout={**dataset.layout, "reading": given},
     )
 
 
-def _absolute(data: Any) -> Any:
-    if isinstance(data, Mapping):
-        return {str(party): _absolute(part) for party, part in data.items()}
-    return data if data in named.NAMES else os.path.abspath(os.path.expanduser(data))
+def _title(data: Any) -> str:
+    if not isinstance(data, str | os.PathLike):
+        return "the data"
+    title = Path(os.path.abspath(data)).name
+    return os.fspath(data) if title in NAMES or "{" in os.fspath(data) else title
 
 
-def _read_named(name: str, reading: Reading, layout: Layout | None, keep_unlabelled: bool) -> Dataset:
+def _is_paths(data: Any, several: bool) -> bool:
+    parts = data.values() if several and isinstance(data, Mapping) else [data]
+    return all(isinstance(part, str | os.PathLike) for part in parts)
 
-    fixed = {"label", "client", "ignore", "id", "time"} | (
-        {"window", "stride", "rate"} if name == "mnist" else set()
-    )
+
+def _with_test(dataset: Dataset, test: Any, reading: Reading, unlabelled: bool) -> Dataset:
+    if not isinstance(test, Dataset):
+        test = read(test, dataclasses.replace(reading, test=None), dataset.layout, unlabelled=unlabelled)
+    own = dataset.take(~dataset.rows["is_test"].to_numpy())
+    return concatenate([own, dataclasses.replace(check_rows(test), rows=test.rows.assign(is_test=True))])
+
+
+def _deep_arrays(data: Any) -> dict[str | None, tuple[Any, Any]]:
+    """`(x, y)` by client, if every x has more than two axes. Flat ones are tables."""
+    parts = {values.spell(k): v for k, v in data.items()} if isinstance(data, Mapping) else {None: data}
+    pairs = {client: sheets.as_pair(part) for client, part in parts.items()}
+    deep = {client: pair for client, pair in pairs.items() if pair and np.ndim(pair[0]) > 2}
+    return deep if len(deep) == len(parts) else {}
+
+
+def _read_named(name: str, reading: Reading, layout: Layout | None, unlabelled: bool) -> Dataset:
+    fixed = {*sheets.ROLES, "ignore", *(("window", "stride", "rate") if name == "mnist" else ())}
     for option in sorted(fixed & reading.given().keys()):
         raise InputError(f"--{option} does not apply to {name}.")
     if name == "mnist":
         return named.mnist()
     if name in named.PEOPLE:
-        openers = [functools.partial(_open, file, reading) for file in named.harth_files(name)]
-        return _read_sheets(openers, reading, layout or named.HARTH_LAYOUT, keep_unlabelled)
-    if layout:
-        reading = dataclasses.replace(
-            reading, window=layout.get("window"), stride=reading.stride or layout.get("stride")
-        )
-    return named.watch(reading) if name == "watch" else named.hapt(reading)
+        openers = [functools.partial(sheets.open_file, file, reading) for file in named.harth_files(name)]
+        return _read_sheets(openers, reading, layout or named.HARTH_LAYOUT, unlabelled)
+    kept = {key: (layout or {}).get(key) for key in ("window", "stride", "rate")}
+    traces, channels = named.watch() if name == "watch" else named.hapt()
+    return recordings.recording(traces, {**kept, "columns": channels}, reading)
 
 
 def _read_parties(
-    data: Mapping[str, Any], reading: Reading, layout: Layout | None, keep_unlabelled: bool
+    data: Mapping[str, Any], reading: Reading, layout: Layout | None, unlabelled: bool
 ) -> Dataset:
-    known, sheets = (layout or {}).get("parties", {}), {}
+    known, tables = (layout or {}).get("parties", {}), {}
+    needed = layout["columns"].keys() - layout.get("dropped", []) if layout else set()
     for party, part in data.items():
-        forgotten = (
+        if (
             party in known
-            and layout
-            and not set(known[party].values()) & (layout["columns"].keys() - layout.get("dropped", []))
-        )
-        if forgotten and isinstance(part, str) and not _is_there(part):
-            continue
-        opener, *others = _openers(part, reading, str(party))
+            and needed.isdisjoint(known[party].values())
+            and _is_paths(part, False)
+            and not exists(part)
+        ):
+            continue  # a forgotten party has erased its table
+        opener, *others = sheets.openers(part, reading, str(party))
         if others:
             raise InputError(f"Party {party} must have one table, and {part} holds {len(others) + 1}.")
-        sheets[str(party)] = opener()
-    id, label = (layout["id"], layout["label"]) if layout else (reading.id, reading.label)
-    sheet, names = parties.join(sheets, id, label, known)
-    dataset = _read_sheets([lambda: sheet], reading, layout, keep_unlabelled)
-    if dataset.kind != "table":
-        raise InputError("Parties hold tables, not recordings. Leave the time column out with --ignore.")
+        tables[str(party)] = opener()
+    id, label = (layout["id"], layout.get("label")) if layout else (reading.id, reading.label)
+    sheet, names = parties.join(tables, id, label, known)
+    dataset = _read_sheets([lambda: sheet], dataclasses.replace(reading, window=1), layout, unlabelled)
     return dataclasses.replace(dataset, layout={**dataset.layout, "parties": known | names})
 
 
-def _is_pair(data: Any) -> bool:
-    return (
-        isinstance(data, tuple | list)
-        and len(data) == 2
-        and not isinstance(data[0], str | os.PathLike)
-        and np.ndim(data[0]) > 1
-    )
-
-
-def _read_arrays(data: Any) -> Dataset | None:
-    """Arrays of more than two axes; flat ones are tables."""
-    pairs = (
-        data if isinstance(data, Mapping) else {None: (data, None) if isinstance(data, np.ndarray) else data}
-    )
-    if not pairs or not all(_is_pair(pair) and np.ndim(pair[0]) > 2 for pair in pairs.values()):
-        return None
-    return concatenate(
-        [
-            tabular.arrays(x, y, None if client is None else [client] * len(x))
-            for client, (x, y) in pairs.items()
-        ]
-    )
-
-
-def _open(file: files.File, reading: Reading) -> Sheet:
-    return Sheet(read_cells(file, reading), file.name, file.client, file.label)
-
-
-def _openers(data: Any, reading: Reading, client: str | None = None) -> list[Opener]:
-    """A function for each sheet, so that large recordings are in memory as text one at a time."""
-    if isinstance(data, Sheet):
-        return [lambda: data]
-    if isinstance(data, str | os.PathLike):
-        try:
-            found = files.find(os.fspath(data))
-        except FileNotFoundError as error:
-            raise files.not_found(os.fspath(data), [*named.NAMES, *error.args[0]]) from None
-        return [
-            functools.partial(_open, dataclasses.replace(file, client=client or file.client), reading)
-            for file in found
-        ]
-    if isinstance(data, Mapping) and data and client is None:
-        return [opener for name, part in data.items() for opener in _openers(part, reading, str(name))]
-    name = "the DataFrame" if client is None else client
-    if isinstance(data, np.ndarray) or _is_pair(data):
-        x, y = (data, None) if isinstance(data, np.ndarray) else data
-        cells = from_frame(
-            x if isinstance(x, pd.DataFrame) else pd.DataFrame(np.asarray(x)).add_prefix("x"), name
-        )
-        label = tabular.per_row(y, len(cells), "y")
-        cells["label"] = None if label is None else label.to_numpy()
-
-    elif isinstance(data, pd.DataFrame):
-        cells = from_frame(data, name)
-    else:
-        raise InputError(
-            f"Cannot read a {type(data).__name__}. Give a name, a path, a DataFrame, (x, y), or a dict of them."
-        )
-    if cells.empty:
-        raise InputError(f"{name} has no rows.")
-    return [lambda: Sheet(cells, name, client)]
-
-
 def _read_sheets(
-    openers: Sequence[Opener], reading: Reading, layout: Layout | None, keep_unlabelled: bool
+    openers: Sequence[Opener], reading: Reading, layout: Layout | None, unlabelled: bool
 ) -> Dataset:
-    first, notes = openers[0](), []
-    optional = ("client", "id", "time", "label") if keep_unlabelled else ("client", "id") if layout else ()
+    first = openers[0]()
     roles, notes = (dict(layout), []) if layout else choose_roles(first, reading)
     roles.setdefault("order", list(first.cells.columns))
+    optional = sheets.ROLES if unlabelled else ("client", "id") if layout else ()
     if roles["kind"] == "array":
-        raise InputError(f"The run takes arrays, and {first.name} is a table.")
+        raise InputError(f"The run takes arrays of more than two axes, and {first.name} is a table.")
     if roles["kind"] == "table":
-        sheets = [first, *(opener() for opener in openers[1:])]
-        if not layout:
-            everything = {**roles, "columns": roles["free"]}
-            sheets = [align(sheet, everything) for sheet in sheets]
-            cells = pd.concat([sheet.cells[roles["free"]] for sheet in sheets]) if sheets[1:] else first.cells
-            roles, more = choose_features(cells, roles, reading)
-            extra = {name for sheet in sheets for name in sheet.cells.columns} - set(first.cells.columns)
-            notes += more + [f"Left out {name!r}: {first.name} lacks it." for name in sorted(extra)]
-        sheets = [align(sheet, roles, (*optional, "time")) for sheet in sheets]
-        notes += [note for sheet in sheets for note in sheet.cells.attrs.get("notes", ())]
-        return tabular.table(sheets, roles, reading, keep_unlabelled).noting(*notes)
+        opened = [first, *(opener() for opener in openers[1:])]
+        return _read_table(opened, reading, roles, (*optional, "time"), unlabelled).noting(*notes)
     if not layout:
-        roles, more = choose_features(first.cells.iloc[:50_000], roles, reading)
+        roles, more = choose_features(first.cells.iloc[:50_000], roles)
         notes += more
 
     def trace(opener: Opener) -> list[recordings.Trace]:
-        sheet = align(first if opener is openers[0] else opener(), roles, optional)
-        notes.extend(sheet.cells.attrs.get("notes", ()))
-        return recordings.traces(sheet, roles, reading, keep_unlabelled)
+        sheet = first if opener is openers[0] else opener()
+        return recordings.traces(sheet.aligned(roles, optional), roles, reading, unlabelled)
 
-    with concurrent.futures.ThreadPoolExecutor(2) as pool:
+    with concurrent.futures.ThreadPoolExecutor(READERS) as pool:
         found = [one for some in pool.map(trace, openers) for one in some]
-    if tuple(roles["columns"]) == named.HARTH_CHANNELS:
+    if set(roles["columns"]) == set(named.HARTH_CHANNELS):
         found = [named.mend_harth(one) for one in found]
     return recordings.recording(found, roles, reading).noting(*notes)
+
+
+def _read_table(
+    opened: list[Sheet], reading: Reading, roles: dict[str, Any], optional: Sequence[str], unlabelled: bool
+) -> Dataset:
+    notes, first = [note for sheet in opened for note in sheet.notes], opened[0]
+    if "free" in roles:
+        loosely = {**roles, "columns": roles["free"], "dropped": roles["free"]}
+        opened = [sheet.aligned(loosely) for sheet in opened]
+        cells = pd.concat([sheet.cells for sheet in opened]) if opened[1:] else first.cells
+        roles, more = choose_features(cells, roles)
+        notes += more + [
+            f"Left out {name!r}: {first.name} lacks it." for name in cells if name not in first.cells
+        ]
+    opened = [sheet.aligned(roles, optional) for sheet in opened]
+    return tabular.table(opened, roles, reading, unlabelled).noting(*notes)

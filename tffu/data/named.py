@@ -13,14 +13,14 @@ import pyarrow.csv
 from tffu.data import downloads, files, recordings, tabular
 from tffu.data.dataset import Dataset
 from tffu.data.files import File
-from tffu.data.layout import Sheet
+from tffu.data.recordings import Trace
+from tffu.data.sheets import Sheet
 from tffu.data.tables import read_cells
 from tffu.data.times import Clock
 from tffu.data.windows import Stream
 from tffu.errors import InputError
 from tffu.options.reading import Reading
 
-NAMES = ("watch", "hapt", "harth", "har70plus", "mnist", "adult")
 RATE = 50.0
 UCI = "https://archive.ics.uci.edu/static/public/"
 MNIST_MIRROR = "https://ossci-datasets.s3.amazonaws.com/mnist/"
@@ -60,10 +60,8 @@ PEOPLE = {
 ARCHIVES = {"harth": "779/harth.zip", "har70plus": "780/har70.zip"}
 
 
-def _recordings(streams: list[Stream], channels: tuple[str, ...], reading: Reading) -> Dataset:
-    streams = recordings.one_after_another(streams, 1 / RATE)
-    found = [recordings.Trace(stream, RATE, Clock(), []) for stream in streams]
-    return recordings.recording(found, {"columns": channels}, reading)
+def _traces(streams: list[Stream]) -> list[Trace]:
+    return [Trace(stream, RATE, Clock(), []) for stream in recordings.one_after_another(streams, 1 / RATE)]
 
 
 def _stream(client: str, name: str, samples: np.ndarray, segments: pd.DataFrame) -> Stream:
@@ -71,7 +69,7 @@ def _stream(client: str, name: str, samples: np.ndarray, segments: pd.DataFrame)
     return Stream(client, name, samples.astype(np.float32), lines / RATE, lines, segments)
 
 
-def watch(reading: Reading) -> Dataset:
+def watch() -> tuple[list[Trace], tuple[str, ...]]:
     package = importlib.util.find_spec("seglearn")  # found, not imported: that would load scikit-learn
     if package is None or package.origin is None:
         raise InputError("The watch data comes with seglearn: pip install seglearn.")
@@ -81,10 +79,10 @@ def watch(reading: Reading) -> Dataset:
         samples, label = saved["X"][at], saved["y_labels"][saved["y"][at]]
         whole = pd.DataFrame({"first": [0], "stop": [len(samples)], "label": [label]})
         streams.append(_stream(str(saved["subject"][at]), f"take{at}", samples, whole))
-    return _recordings(streams, tuple(saved["X_labels"]), reading)
+    return _traces(streams), tuple(saved["X_labels"])
 
 
-def hapt(reading: Reading) -> Dataset:
+def hapt() -> tuple[list[Trace], tuple[str, ...]]:
     url = UCI + "341/smartphone+based+recognition+of+human+activities+and+postural+transitions.zip"
     archive = downloads.fetch(url, downloads.home() / "hapt" / "hapt_rawdata.zip")
     held = {Path(file.name).name: file for file in files.members(archive)}
@@ -109,9 +107,7 @@ def hapt(reading: Reading) -> Dataset:
         name = f"exp{take:02}_user{user:02}"
         samples = np.hstack([numbers(f"{sensor}_{name}.txt") for sensor in ("acc", "gyro")])
         streams.append(_stream(str(user), name, samples, own[["first", "stop", "label"]]))
-    return _recordings(
-        streams, tuple(f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz"), reading
-    )
+    return _traces(streams), tuple(f"{sensor}_{axis}" for sensor in ("acc", "gyro") for axis in "xyz")
 
 
 def harth_files(name: str) -> list[File]:
@@ -123,12 +119,12 @@ def harth_files(name: str) -> list[File]:
         found = [file for file in files.members(archive) if file.format == ".csv"]
         for person in sorted(set(PEOPLE[name]) - {file.unpacked_name.stem for file in found}):
             raise InputError(
-                f"{archive} lacks {person}.csv, so it is not the whole set. Give its path to read it as it is."
+                f"{archive} lacks {person}.csv, so it is not the whole set. Give its path to read it anyway."
             )
     return [dataclasses.replace(file, client=file.unpacked_name.stem) for file in found]
 
 
-def mend_harth(trace: recordings.Trace) -> recordings.Trace:
+def mend_harth(trace: Trace) -> Trace:
     """UCI's S006 was recorded at 50 Hz like the others, but stamped every 10 ms."""
     if trace.stream.client == "S006" and trace.rate and round(trace.rate) == 2 * RATE:
         return trace._replace(

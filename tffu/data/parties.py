@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tffu.data import values
-from tffu.data.layout import Sheet
+from tffu.data.sheets import Sheet
 from tffu.errors import InputError
 
 

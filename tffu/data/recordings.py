@@ -9,14 +9,13 @@ import pandas as pd
 
 from tffu.data import limits, times, windows
 from tffu.data.dataset import Dataset
-from tffu.data.layout import Sheet, read_numbers, read_role
+from tffu.data.sheets import Sheet
 from tffu.data.windows import Stream
 from tffu.errors import InputError
 from tffu.options.reading import Reading
 
 GAP = 2.5  # in steps: jitter and one dropped sample are no gap
 SAME_RATE = 0.1
-DAY = 86_400
 
 
 class Trace(NamedTuple):
@@ -28,48 +27,47 @@ class Trace(NamedTuple):
     notes: list[str]
 
 
-def traces(sheet: Sheet, layout: Mapping[str, Any], reading: Reading, keep_unlabelled: bool) -> list[Trace]:
-    """One for each client in the sheet."""
+def traces(sheet: Sheet, layout: Mapping[str, Any], reading: Reading, unlabelled: bool) -> list[Trace]:
+    """One for each client in the sheet. `unlabelled` keeps the stretches that have no label."""
     samples = np.empty((len(sheet.cells), len(layout["columns"])), np.float32)
     for at, name in enumerate(layout["columns"]):
-        samples[:, at] = read_numbers(sheet, name, reading)
-    label = None if keep_unlabelled else read_role(sheet, layout, "label")
-    client = read_role(sheet, layout, "client")
+        samples[:, at] = sheet.numbers(name, reading)
+    label, client, lines = sheet.labels(layout), sheet.clients(layout), sheet.lines.astype(np.int32)
     seconds, clock = _seconds(sheet, layout.get("time"), reading)
-    index = sheet.cells.index
-    lines = (index.to_numpy() if pd.api.types.is_integer_dtype(index) else np.arange(len(index))).astype(
-        np.int32
-    )
-    owners = (
-        {None: np.arange(len(samples))} if client is None else client.groupby(client, observed=True).indices
-    )
+    takes = [pd.factorize(sheet.cells[name])[0] for name in layout.get("takes", ()) if name in sheet.cells]
+    usable = ~np.isnan(samples @ np.zeros(samples.shape[1], np.float32))
+    faults = {
+        "an empty channel": ~usable,
+        "no client": np.zeros(1, bool) if client is None else client.isna().to_numpy(),
+        "no time": np.zeros(1, bool) if seconds is None else np.isnan(seconds),
+    }
+    notes = sheet.notes + [
+        f"{sheet.name}: left out samples with {fault}: {mask.sum():,}, the first at line {lines[mask.argmax()]}."
+        for fault, mask in faults.items()
+        if mask.any()
+    ]
+    if label is not None and not unlabelled:
+        usable &= label.notna().to_numpy()
+    everyone = {None: np.arange(len(samples))}
     found = []
-    for owner, rows in owners.items():
-        notes, rate = [], None
+    for owner, rows in (
+        everyone if client is None else client.groupby(client.array, observed=True).indices
+    ).items():
         if seconds is None:
-            moments = np.arange(len(rows)) / (reading.rate or 1.0)
-            breaks = np.zeros(len(rows), bool)
-            if (
-                len(rows) > 2 and np.median(np.diff(rows)) == 1
-            ):  # not interleaved: another's rows mark a break
-                breaks[1:] = np.diff(rows) > 1
+            moments, rate = np.zeros(len(rows)), None
+            apart = np.diff(rows, prepend=rows[0]) > 1
+            breaks = apart & (apart.mean() < 0.5)  # unless interleaved, another client's rows mark a break
         else:
-            rows = rows[~np.isnan(seconds[rows])]
-            if not len(rows):
-                continue
-            order, moments = _in_time(
-                seconds[rows], samples[rows] if len(owners) > 1 or len(rows) < len(samples) else samples
-            )
-            rows = rows[order]
+            rows, moments = _in_time(rows[~np.isnan(seconds[rows])], seconds, samples)
             rate, breaks = _rate_and_gaps(moments)
-        own = samples if len(rows) == len(samples) and np.all(np.diff(rows) == 1) else samples[rows]
-        usable = ~np.isnan(own.sum(axis=1))
-        if not usable.all():
-            notes.append(f"{sheet.name}: samples with an empty channel count as gaps: {np.sum(~usable):,}.")
-        segments = windows.find_segments(None if label is None else label.iloc[rows], usable, breaks)
-        found.append(
-            Trace(Stream(owner, sheet.name, own, moments, lines[rows], segments), rate, clock, notes)
-        )
+        if len(rows):
+            for take in takes:
+                breaks[1:] |= np.diff(take[rows]) != 0
+            segments = windows.find_segments(
+                None if label is None else label.iloc[rows], usable[rows], breaks
+            )
+            stream = Stream(owner, sheet.name, samples[rows], moments, lines[rows], segments)
+            found.append(Trace(stream, rate, clock, notes))
     return found
 
 
@@ -79,7 +77,7 @@ def _seconds(
     if name not in sheet.cells.columns:
         return None, None
     try:
-        seconds, clock = times.seconds(sheet.cells[name], reading.dates, reading.decimal)
+        seconds, clock = times.seconds(sheet.cells[name], reading.dates, sheet.decimal(reading))
     except InputError as error:
         raise InputError(f"{sheet.name}: {error}") from None
     unread = np.flatnonzero(np.isnan(seconds))
@@ -91,22 +89,20 @@ def _seconds(
     return seconds, clock
 
 
-def _in_time(seconds: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order of the samples, and their times. A clock that restarts begins a new take and is not sorted."""
-    order, steps = np.arange(len(seconds)), np.diff(seconds)
+def _in_time(rows: np.ndarray, seconds: np.ndarray, samples: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in time order without repeats, and their times. A clock that restarts begins a new take."""
+    steps = np.diff(seconds[rows])
     if np.all(steps > 0):
-        return order, seconds
+        return rows, seconds[rows]
     if np.sum(steps < 0) > np.sum(steps > 0):
-        order = order[::-1]
-        steps = np.diff(seconds[order])
-    if np.any(steps < 0):
-        usual = np.median(steps[steps > 0])
-        if np.mean(steps < 0) > 0.05 or steps.min() > -10 * usual:
-            order = order[np.argsort(seconds[order], kind="stable")]
-    repeated = (np.diff(seconds[order]) == 0) & (samples[order[1:]] == samples[order[:-1]]).all(axis=1)
-    if np.mean(np.diff(seconds[order]) == 0) < 0.5 or repeated.mean() > 0.45:
-        order = order[np.append(True, ~repeated)]
-    return order, _spread_ties(seconds[order])
+        rows, steps = rows[::-1], -steps[::-1]
+    if np.any(steps < 0) and (np.mean(steps < 0) > 0.05 or steps.min() > -10 * np.median(steps[steps > 0])):
+        rows = rows[np.argsort(seconds[rows], kind="stable")]
+    tied = np.diff(seconds[rows]) == 0
+    repeated = tied & (samples[rows[1:]] == samples[rows[:-1]]).all(axis=1)
+    if tied.mean() < 0.6:  # under a coarse clock, equal samples are a sensor at rest
+        rows = rows[np.append(True, ~repeated)]
+    return rows, _spread_ties(seconds[rows])
 
 
 def _spread_ties(seconds: np.ndarray) -> np.ndarray:

@@ -10,7 +10,7 @@ from tffu.data import hashing, windows
 from tffu.data.dataset import Dataset, concatenate
 from tffu.data.encoder import Encoder
 from tffu.data.federation import Federation
-from tffu.data.loading import load_again
+from tffu.data.reloading import load_again
 from tffu.data.roster import RETAINED, Role, Roster
 from tffu.data.splitting import assign_clients, assign_roles, labelled
 from tffu.data.tabular import keyed_without

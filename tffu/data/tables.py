@@ -22,6 +22,7 @@ from tffu.errors import InputError, unknown
 from tffu.options.reading import Reading
 
 DELIMITERS = ",;\t| "
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
 HEAD_ROWS = 60
 HEAD_BYTES = 2**21
 NUMBER = re.compile(r"[+-]?([0-9][0-9.,]*|[.,][0-9]+)([eE][+-]?[0-9]+)?")
@@ -58,7 +59,7 @@ def _as_utf8(content: bytes, name: str, encoding: str | None) -> bytes:
             f"{name}, line {line}: this is not {encoding or 'UTF-8'} text. Name its encoding, such as "
             "--encoding cp1252 (Windows) or --encoding utf-16 (Excel's Unicode text)."
         ) from None
-    if b"\0" in plain[:4096]:
+    if plain[:4096].count(b"\0") > 8:
         raise InputError(
             f"{name} is not {encoding or 'UTF-8'} text. If it is UTF-16, add --encoding utf-16-le."
         )
@@ -119,7 +120,10 @@ def _delimited(content: bytes, name: str) -> pd.DataFrame:
     frame.index = first + np.setdiff1d(
         np.arange(1, len(frame) + len(odd) + 1), [row.number for row in odd], True
     )
-    return _tidy(_with_odd_rows(frame, odd, first, delimiter, name), header, name)
+    frame = _tidy(_with_odd_rows(frame, odd, first, delimiter, name), header, name)
+    mark = values.decimal_mark(cell for record in records[first:] for cell in record)
+    frame.attrs["decimal"] = None if mark == "comma" and delimiter == "," else mark
+    return frame
 
 
 def _commonest(counts: list[int]) -> int:
@@ -222,7 +226,7 @@ def _is_header(cells: list[str], below: list[list[str]], surely: bool = False) -
 
 def _tidy(frame: pd.DataFrame, header: list[str] | None, name: str) -> pd.DataFrame:
     """Name the columns; drop empty rows, nameless empty columns, and repeats of the header."""
-    attrs = {"notes": frame.attrs.get("notes", []), "headless": header is None}
+    attrs: dict[str, Any] = {"notes": frame.attrs.get("notes", []), "headless": header is None}
     given = [" ".join(cell.split()) for cell in [*(header or []), *[""] * frame.shape[1]][: frame.shape[1]]]
     present = frame.notna().to_numpy()
     used = [bool(title) or bool(present[:, at].any()) for at, title in enumerate(given)]
@@ -231,6 +235,14 @@ def _tidy(frame: pd.DataFrame, header: list[str] | None, name: str) -> pd.DataFr
         titled = [at for at, title in enumerate(given) if title][:3]
         repeats = [(frame.iloc[:, at] == header[at]).to_numpy(bool, na_value=False) for at in titled]
         unwanted |= np.all(repeats, axis=0) & (len(titled) > 1)
+    for at in np.flatnonzero(~unwanted)[:-6:-1]:
+        leading = str(frame.iloc[at, present[at].argmax()]).strip()
+        if not (TOTAL.fullmatch(leading) and present[at].argmax() == 0) and not (
+            present[at].sum() == 1 and sum(used) > 3 and " " in leading
+        ):
+            break
+        unwanted[at] = True
+        attrs["notes"].append(f"{name}, line {frame.index[at]}: left out a closing line, {leading[:40]!r}.")
     frame = frame.loc[~unwanted, used] if unwanted.any() or not all(used) else frame
     frame.columns = [title or f"column{at}" for at, title in enumerate(itertools.compress(given, used), 1)]
     check_columns(frame, name)
@@ -288,7 +300,7 @@ def _workbook(content: bytes, name: str, sheet: str | None) -> pd.DataFrame:
     )
     frame = _tidy(cells.set_axis(cells.index + 1).iloc[first:], header, name).infer_objects()
     if sheet is None and len(book.sheet_names) > 1:
-        frame.attrs["notes"] = [f"{name}: read the sheet {book.sheet_names[0]!r}; --sheet picks another."]
+        frame.attrs["notes"] += [f"{name}: read the sheet {book.sheet_names[0]!r}; --sheet picks another."]
     return frame
 
 

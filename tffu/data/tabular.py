@@ -9,39 +9,38 @@ import pandas as pd
 
 from tffu.data import hashing, times, values
 from tffu.data.dataset import Dataset, describe_rows, row_keys, stack
-from tffu.data.layout import Sheet, read_numbers, read_role
+from tffu.data.sheets import Sheet, per_row
 from tffu.errors import InputError
 from tffu.options.reading import Reading
 
 
-def table(
-    sheets: Sequence[Sheet], layout: Mapping[str, Any], reading: Reading, keep_unlabelled: bool
-) -> Dataset:
+def table(sheets: Sequence[Sheet], layout: Mapping[str, Any], reading: Reading, unlabelled: bool) -> Dataset:
     features = stack([_features(sheet, layout, reading) for sheet in sheets])
     known = stack([_describe(sheet, layout, len(sheets) > 1) for sheet in sheets])
     known["label"] = values.labels(known["label"])
-    clock = None
+    clock, notes = None, []
     if all(layout.get("time") in sheet.cells.columns for sheet in sheets):
         try:
             seconds, clock = times.seconds(
                 pd.concat([sheet.cells[layout["time"]] for sheet in sheets]), reading.dates
             )
             known["start"] = known["end"] = seconds
-        except InputError:  # dates that are no feature need not stop training; without them --since refuses
-            pass
+        except InputError as error:  # dates that are no feature need not stop training
+            notes.append(f"--since and --until cannot be used. {error}")
     keys = row_keys(known["label"], known["client"])
-    if layout.get("keyed"):
+    if layout.get("keyed"):  # an id that was only guessed may be a row number, rewritten after an erasure
         keys = hashing.mix(keys, hashing.of_text(known["name"]))
     keyed = features.drop(columns=layout.get("dropped", []), errors="ignore")
     rows = describe_rows(keys + sum(column_hashes(keyed).values()), **known)
-    dataset = Dataset("table", features, rows, layout=dict(layout), clock=clock)
-    if keep_unlabelled:
+    dataset = Dataset("table", features, rows, layout=dict(layout), clock=clock).noting(*notes)
+    if unlabelled:
         return dataset
-    unlabelled = rows["label"].isna().to_numpy()
-    if unlabelled.any() and not unlabelled.all():
-        first = rows[unlabelled].iloc[0]
-        note = f"Left out rows with no label: {unlabelled.sum():,}, the first at {first['file']}, line {first['line']}."
-        dataset = dataset.take(~unlabelled).noting(note)
+    blank = rows["label"].isna().to_numpy()
+    if blank.any() and not blank.all():
+        first = rows[blank].iloc[0]
+        where = f"{first['file']}, line {first['line']}"
+        note = f"Left out rows with no label: {blank.sum():,}, the first at {where}."
+        dataset = dataset.take(~blank).noting(note)
     if dataset.clients:
         for _, row in dataset.rows[dataset.rows["client"].isna()].head(1).iterrows():
             raise InputError(
@@ -77,9 +76,7 @@ def keyed_without(dataset: Dataset, dropped: Iterable[str]) -> Dataset:
 def _features(sheet: Sheet, layout: Mapping[str, Any], reading: Reading) -> pd.DataFrame:
     return pd.DataFrame(
         {
-            name: read_numbers(sheet, name, reading)
-            if kind == "number"
-            else values.text(sheet.cells[name]).array
+            name: sheet.numbers(name, reading) if kind == "number" else values.text(sheet.cells[name]).array
             for name, kind in layout["columns"].items()
             if name in sheet.cells.columns
         }
@@ -88,23 +85,21 @@ def _features(sheet: Sheet, layout: Mapping[str, Any], reading: Reading) -> pd.D
 
 def _describe(sheet: Sheet, layout: Mapping[str, Any], several: bool) -> pd.DataFrame:
     index = sheet.cells.index.to_flat_index()
-    line = index.to_numpy() if pd.api.types.is_integer_dtype(index) else np.arange(len(index))
     name = (f"{sheet.name}:" if several else "") + index.astype(str).to_numpy(object)
     if layout.get("id") in sheet.cells.columns:
         ids = values.text(sheet.cells[layout["id"]], [""]).to_numpy(object)
         name = np.where(pd.isna(ids), name, ids)
     known = {
         "name": name,
-        "line": line,
+        "line": sheet.lines,
         "file": pd.Categorical.from_codes(np.zeros(len(index), int), [sheet.name]),
     }
-    for role in ("label", "client"):
-        column = read_role(sheet, layout, role)
+    for role, column in (("label", sheet.labels(layout)), ("client", sheet.clients(layout))):
         known[role] = pd.Categorical([None] * len(index)) if column is None else column.array
     return pd.DataFrame(known)
 
 
-def arrays(x: Any, y: Any = None, client: Any = None) -> Dataset:
+def arrays(x: Any, y: Any = None, owner: str | None = None) -> Dataset:
     """Rows of any shape. Labels may be one-hot."""
     try:
         features = np.asarray(x, np.float32)
@@ -116,25 +111,9 @@ def arrays(x: Any, y: Any = None, client: Any = None) -> Dataset:
         raise InputError(
             f"x holds NaN or infinity, first in row {np.argwhere(~np.isfinite(features))[0, 0]}."
         )
-    label, client = per_row(y, len(features), "y"), per_row(client, len(features), "client")
-    label = None if label is None else values.labels(label)
-    client = None if client is None else values.text(client, [""])
+    label = None if y is None else values.labels(per_row(y, len(features), "y"))
+    client = None if owner is None else pd.Series([owner] * len(features), dtype="category")
     content = hashing.mix(hashing.of_numbers(features), row_keys(label, client))
     return Dataset(
         "array", features, describe_rows(content, label=label, client=client), layout={"kind": "array"}
     )
-
-
-def per_row(given: Any, count: int, name: str) -> pd.Series | None:
-    if given is None:
-        return None
-    column = np.asarray(given)
-    if column.ndim == 2 and (
-        column.shape[1] == 1 or (np.isin(column, (0, 1)).all() and (column.sum(1) == 1).all())
-    ):
-        column = column[:, 0] if column.shape[1] == 1 else column.argmax(axis=1)
-    if column.shape != (count,):
-        raise InputError(
-            f"{name} must have one value for each of the {count:,} rows, not the shape {column.shape}."
-        )
-    return pd.Series(column)

@@ -1,5 +1,6 @@
 """Timestamps in any usual spelling, as seconds."""
 
+import re
 import warnings
 from typing import NamedTuple
 
@@ -15,6 +16,20 @@ from tffu.errors import InputError
 UNITS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 DAY = 86_400.0
 SPREADSHEET_EPOCH = -25_569 * DAY
+
+
+DATE = (
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}"
+    r"|\d\d?\.?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T,].*)?"
+)
+
+
+def are_dates(column: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(column.dtype):
+        return False
+    head = [str(cell).strip() for cell in column.iloc[:1_000].dropna().iloc[:20]]
+    head = [cell for cell in head if cell not in values.MISSING]
+    return sum(bool(re.fullmatch(DATE, cell)) for cell in head) > 0.8 * len(head)
 
 
 class Clock(NamedTuple):
@@ -58,9 +73,7 @@ def seconds(
         return column.dt.total_seconds().to_numpy(), Clock()
     if pd.api.types.is_datetime64_any_dtype(column.dtype):
         return _since_1970(column), Clock(dated=True)
-    if not values.numbers(column.dropna().iloc[:20], decimal or "point")[1].all() or _has_decimal_commas(
-        column
-    ):
+    if not values.numbers_either_way(column.dropna().iloc[:20])[1].all():
         number = values.numbers(column, decimal)[0]
         clock = _clock(number, str(column.name))
         return number * clock.unit + clock.origin, clock
@@ -82,10 +95,6 @@ def seconds(
     return np.append(parsed, np.nan)[cells.cat.codes.to_numpy()], clock
 
 
-def _has_decimal_commas(column: pd.Series) -> bool:
-    return not values.numbers(column.dropna().iloc[:20], "comma")[1].all()
-
-
 def _since_1970(stamps: pd.Series) -> np.ndarray:
     return (pd.to_datetime(stamps, utc=True) - pd.Timestamp(0, tz="UTC")).dt.total_seconds().to_numpy()
 
@@ -98,11 +107,7 @@ def _clock(number: np.ndarray, name: str) -> Clock:
     typical, steps = float(np.median(known)), np.diff(known)
     step = float(np.median(steps[steps > 0])) if (steps > 0).any() else 1.0
     for unit in (1.0, 1e-3, 1e-6, 1e-9):
-        if (
-            6e8 < typical * unit < 4e9
-            and (step * unit < 1e3 or unit == 1.0)
-            and (unit < 1 or step < 1e3 or len(known) < 3)
-        ):
+        if 6e8 < typical * unit < 4e9 and (unit == 1 or step * unit <= 10):
             return Clock(unit, dated=True)
     if 30_000 < typical < 75_000 and step < 2e-5:
         return Clock(DAY, SPREADSHEET_EPOCH, dated=True)
@@ -138,7 +143,7 @@ def _dates(spellings: pd.Series, dates: str | None, name: object) -> np.ndarray:
 
 
 def _parse(spellings: pd.Series, day_first: bool) -> np.ndarray:
-    """Parse with the format of the first unread cell, a few times over: whole seconds often lack a fraction."""
+    """Parse with the format of the first unread cell, a few times over: whole seconds may lack ".0"."""
     parsed = np.full(len(spellings), np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")

@@ -1,7 +1,8 @@
 """Cells as people write them, turned into text and numbers. Each distinct spelling is parsed once."""
 
 import re
-from collections.abc import Iterable
+import unicodedata
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pandas as pd
@@ -19,13 +20,18 @@ def spell(value: object) -> str:
     """A cell as text, with 3.0 spelt 3."""
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value)).strip()
 
 
 def recode(codes: np.ndarray, names: Iterable[str | None], index: pd.Index) -> pd.Series:
     """A categorical from codes into `names`, which may repeat or be None."""
     merged, distinct = pd.factorize(np.array(list(names), dtype=object))
     return pd.Series(pd.Categorical.from_codes(np.append(merged, -1)[codes], distinct), index=index)
+
+
+def respell(column: pd.Series, change: Callable[[str], str | None]) -> pd.Series:
+    """A categorical with each name changed; names may merge."""
+    return recode(column.cat.codes.to_numpy(), map(change, column.cat.categories), column.index)
 
 
 def text(column: pd.Series, missing: Iterable[str] = MISSING) -> pd.Series:
@@ -43,7 +49,7 @@ def text(column: pd.Series, missing: Iterable[str] = MISSING) -> pd.Series:
 
 def label_key(label: object) -> str:
     """What two spellings of one label share: case, spaces, a full stop and 1.0 for 1 do not count."""
-    key = " ".join(spell(label).casefold().split())
+    key = " ".join(unicodedata.normalize("NFKC", spell(label)).casefold().split())
     return re.sub(r"(?<=\d)[.,]0+$", "", key).rstrip(".") or key
 
 
@@ -53,8 +59,7 @@ def labels(column: pd.Series) -> pd.Series:
     chosen: dict[str, str] = {}
     for name in column.value_counts().index:
         chosen.setdefault(label_key(name), re.sub(r"^(-?\d+)[.,]0+$", r"\1", name))
-    names = (chosen[label_key(name)] for name in column.cat.categories)
-    return recode(column.cat.codes.to_numpy(), names, column.index)
+    return respell(column, lambda name: chosen[label_key(name)])
 
 
 def in_order(names: Iterable[str]) -> tuple[str, ...]:
@@ -69,7 +74,7 @@ def in_order(names: Iterable[str]) -> tuple[str, ...]:
 
 def column_key(name: object) -> str:
     """What two spellings of one column name share."""
-    return re.sub(r"[\s._-]+", " ", str(name).casefold()).strip()
+    return re.sub(r"[\s._-]+", " ", spell(name).casefold()).strip()
 
 
 def find_column(name: str, columns: Iterable[str], where: str = "") -> str:
@@ -84,7 +89,7 @@ def find_column(name: str, columns: Iterable[str], where: str = "") -> str:
 
 def numbers(column: pd.Series, decimal: str | None = None) -> tuple[np.ndarray, np.ndarray]:
     """The column as float64 with NaN where it is missing, and a mask of the cells that are no number."""
-    plain = None if decimal == "comma" and not _is_numeric(column) else _plain_numbers(column)
+    plain = _plain_numbers(column, decimal)
     if plain is not None:
         return np.where(np.isinf(plain), np.nan, plain), np.zeros(len(column), bool)
     cells = text(column)
@@ -97,24 +102,54 @@ def numbers(column: pd.Series, decimal: str | None = None) -> tuple[np.ndarray, 
     return parsed[codes], wrong[codes]
 
 
-def _is_numeric(column: pd.Series) -> bool:
-    return pd.api.types.is_numeric_dtype(column.dtype)
+def numbers_either_way(column: pd.Series) -> tuple[np.ndarray, np.ndarray]:
+    """Like `numbers`, with either decimal mark: enough to tell what kind of column it is."""
+    number, wrong = numbers(column, "point")
+    if not wrong.any():
+        return number, wrong
+    other, still_wrong = numbers(column, "comma")
+    return np.where(wrong, other, number), wrong & still_wrong
 
 
-def _plain_numbers(column: pd.Series) -> np.ndarray | None:
-    if _is_numeric(column):
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark that these cells prove, which settles 1.234 or 1,234 elsewhere in their file."""
+    proofs = (
+        re.fullmatch(r"[+-]?(?:\d+([.,])(?:\d\d?|\d{4,})|(?:0|\d{4,})([.,])\d+)", cell.strip())
+        for cell in cells
+    )
+    marks = {proof[1] or proof[2] for proof in proofs if proof}
+    return {".": "point", ",": "comma"}[marks.pop()] if len(marks) == 1 else None
+
+
+def _plain_numbers(column: pd.Series, decimal: str | None) -> np.ndarray | None:
+    if pd.api.types.is_numeric_dtype(column.dtype):
         return column.to_numpy(np.float64, na_value=np.nan)
-    if isinstance(column.dtype, pd.ArrowDtype):
+    if not isinstance(column.dtype, pd.ArrowDtype):
+        return None
+    try:
+        cells = pa.array(column)
+        if decimal == "comma":
+            cells = pc.replace_substring(pc.replace_substring(cells, ".", "'"), ",", ".")
         try:
-            return pc.cast(pa.array(column), pa.float64()).to_numpy(zero_copy_only=False)
-        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
-            pass
-    return None
+            pc.cast(cells[:100], pa.float64())  # failing is slow, so fail on a few
+            return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+        except pa.ArrowInvalid:
+            cells = pc.utf8_trim_whitespace(cells)
+            cells = pc.if_else(pc.is_in(cells, pa.array(MISSING)), None, cells)
+            pc.cast(cells[:100], pa.float64())
+            return pc.cast(cells, pa.float64()).to_numpy(zero_copy_only=False)
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
 
 
 def _spelt_numbers(spellings: pd.Series, decimal: str | None, name: object) -> np.ndarray:
-    bare = spellings.str.replace("−", "-").str.replace("^'|[$€£¥%]", "", regex=True).str.strip()
-    bare = bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    bare = (
+        spellings.str.normalize("NFKC")
+        .str.replace("[−–]", "-", regex=True)
+        .str.replace("^'|[$€£¥%]", "", regex=True)
+        .str.strip()
+    )
+    bare = bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"^(.+)-$", r"-\1", regex=True)
     bare = bare.str.replace("[ \u00a0\u202f'’]([0-9]{3})", r"\1", regex=True)
     readings = {}
     for style, mark, group in (("point", ".", ","), ("comma", ",", ".")):

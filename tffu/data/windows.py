@@ -22,16 +22,15 @@ class Stream:
     times: np.ndarray  # seconds
     lines: np.ndarray
     segments: pd.DataFrame  # first, stop, label: the unbroken stretches
-    is_test: bool = False
 
 
 def find_segments(label: pd.Series | None, usable: np.ndarray, breaks: np.ndarray) -> pd.DataFrame:
     """Stretches of usable samples with one label. `breaks` marks the samples that follow a gap."""
-    codes = np.where(usable, 0 if label is None else label.cat.codes.to_numpy(), -1)
-    first = np.flatnonzero(breaks | (np.diff(codes, prepend=-2) != 0))
+    codes = np.where(usable, -1 if label is None else label.cat.codes.to_numpy(), -2)
+    first = np.flatnonzero(breaks | (np.diff(codes, prepend=-3) != 0))
     stop = np.append(first[1:], len(codes))[: len(first)]
-    kept = codes[first] >= 0
-    names = None if label is None else label.to_numpy(object)[first[kept]]
+    kept = usable[first]
+    names = None if label is None else label.iloc[first[kept]].to_numpy(object)
     return pd.DataFrame({"first": first[kept], "stop": stop[kept], "label": names})
 
 
@@ -69,7 +68,6 @@ def cut(
                     "label": label.array[segment],
                     "client": pd.Categorical([stream.client] * len(start)),
                     "file": pd.Categorical([stream.file] * len(start)),
-                    "is_test": stream.is_test,
                     "segment": segment + counted,
                     "offset": offset,
                     "start": stream.times[start],
@@ -91,7 +89,9 @@ def cut(
 def _gather(streams: Sequence[Stream], starts: Sequence[np.ndarray], window: int) -> np.ndarray:
     shape = (sum(map(len, starts)), window, streams[0].samples.shape[1])
     limits.check_memory(
-        4.0 * shape[0] * shape[1] * shape[2], f"{shape[0]:,} windows", "Use a larger --stride."
+        8.0 * shape[0] * shape[1] * shape[2],
+        f"{shape[0]:,} windows, raw and encoded,",
+        "Use a larger --stride.",
     )
     windows, filled = np.empty(shape, np.float32), 0
     for stream, start in zip(streams, starts):

@@ -26,7 +26,7 @@ class Reading(Options):
     test: str | None = option(None, "Test data, instead of a share of each client's rows.", metavar="DATA")
     window: int | None = option(
         None,
-        "Read the data as a recording, in windows of N samples (default 100).",
+        "Read a recording in windows of N samples (default 100); 1 reads any data as a table.",
         parse=int,
         within=POSITIVE,
         metavar="N",
