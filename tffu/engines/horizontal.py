@@ -13,7 +13,7 @@ from tffu.engines import direct
 from tffu.engines.scheduler import Cohort
 from tffu.engines.settings import engine_of, row_weights
 from tffu.federated import batches, rules
-from tffu.federated.fedavg import Client, fedavg, shared_indices
+from tffu.federated.fedavg import Client, FedAvg, fedavg, shared_indices
 from tffu.federated.local import Share, Work, WorkType, as_tensors
 from tffu.models.network import Network, Weights
 from tffu.options.training import Training
@@ -92,11 +92,13 @@ def horizontal(
     rule: rules.Rule | None = None,
     deal: Callable[[int], Deal | None] | None = None,
     columns: Mapping[str, Any] | None = None,
+    variant: Callable[[FedAvg], FedAvg] | None = None,
 ) -> Rounds:
     """FedAvg or FedProx. Another `rule`, `deal` or further `columns` of the table make a variant."""
     rule = rule or (rules.proximal if settings.proximal else rules.cross_entropy)
     deal = deal or dealer(settings, federation)
     algorithm = fedavg(network, rule, settings.client_optimizer, settings.server_optimizer)
+    algorithm = variant(algorithm) if variant else algorithm
     table = as_tensors({**table_of(settings, federation), **(columns or {})})
     hyper = as_tensors({"learning_rate": settings.learning_rate, "proximal": settings.proximal})
     rate = tf.constant(settings.server_learning_rate)
