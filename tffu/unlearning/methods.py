@@ -1,0 +1,54 @@
+"""The built-in methods by name, and the choice of one for a request."""
+
+import pkgutil
+from typing import NamedTuple
+
+from tffu.errors import InputError, unknown
+from tffu.options.base import flag
+from tffu.plugins import import_named
+from tffu.unlearning.protocol import Method, Task
+
+
+class Builtin(NamedTuple):
+    home: str  # within this package
+    options: tuple[str, ...] = ()  # those of `Forgetting` that it reads, besides the seed and device
+    needs_rows: bool = False  # whether it reads the rows that it forgets
+
+
+_STEPS = ("repair_rounds", "steps", "learning_rate")
+METHODS = {
+    "realign": Builtin("realign:realign", (*_STEPS, "lambda_"), needs_rows=True),
+    "retrain": Builtin("retrain:retrain"),
+    "kl": Builtin("kl:kl", (*_STEPS, "lambda_", "third_party"), needs_rows=True),
+    "none": Builtin("none:none"),
+}
+
+
+def default_for(task: Task) -> str:
+    if len(task.before.missing) or not len(task.rows):
+        return "retrain"
+    return "realign"
+
+
+def choose(task: Task) -> tuple[str, Method]:
+    """The method's name, and the method."""
+    name = task.option("method", None) or default_for(task)
+    if callable(name):
+        return f"{name.__module__}:{getattr(name, '__name__', type(name).__name__)}", name
+    if ":" in str(name):
+        if not callable(method := import_named(name)):
+            raise InputError(f"{name} is not a function.")
+        return name, method
+    if name not in METHODS:
+        raise unknown("method", name, [*METHODS, "package.module:function"])
+    builtin = METHODS[name]
+    for option in sorted(task.options.given().keys() - {"method", "seed", "device", *builtin.options}):
+        raise InputError(f"The method {name} takes no {flag(option)}.")
+    if builtin.needs_rows and len(task.before.missing):
+        raise InputError(
+            f"The method {name} reads the rows that it forgets, and {len(task.before.missing):,} of them "
+            "have been erased. Use --method retrain."
+        )
+    if builtin.needs_rows and not len(task.rows):
+        raise InputError(f"The method {name} forgets rows, not columns. Use --method retrain.")
+    return name, pkgutil.resolve_name(f"tffu.unlearning.{builtin.home}")

@@ -1,0 +1,77 @@
+"""An unlearning method is a function from a `Task` to an `Unlearned`, or just to a `Model`."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tffu.data import Federation
+from tffu.engines.fitting import Fit
+from tffu.errors import DivergedError
+from tffu.models.model import Model
+from tffu.models.network import Weights
+from tffu.options.forgetting import Forgetting, Request
+from tffu.options.training import Training
+from tffu.runs.run import Run
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Task:
+    run: Run  # the source, which must stay as it is
+    before: Federation  # as the model was trained
+    after: Federation  # the same rows, with the request's marked FORGOTTEN or WITHDRAWN
+    rows: np.ndarray  # positions of the training rows to forget
+    request: Request
+    options: Forgetting
+    on_round: Callable[[Fit], None] | None = None  # pass it to `fit` to move the progress bar
+
+    @property
+    def model(self) -> Model:
+        return self.run.model
+
+    @property
+    def seed(self) -> int:
+        return self.option("seed", self.run.settings.seed)
+
+    @property
+    def settings(self) -> Training:
+        """The settings that train the model from scratch, with this request's seed and device."""
+        device = self.option("device", self.run.settings.device)
+        return dataclasses.replace(self.run.retraining(), seed=self.seed, device=device)
+
+    @property
+    def audience(self) -> int:
+        """The number of clients that the server sends the new model to."""
+        return len(np.unique(self.after.client[self.after.rows()]))
+
+    def option(self, name: str, default: Any) -> Any:
+        value = getattr(self.options, name)
+        return default if value is None else value
+
+    def by_client(self) -> dict[str, np.ndarray]:
+        """The rows to forget of each client that has any."""
+        owners = self.before.client[self.rows]
+        return {self.before.clients[at]: self.rows[owners == at] for at in np.unique(owners)}
+
+
+class Unlearned(NamedTuple):
+    model: Model
+    transfers: int = 0  # models sent either way, before the server's last broadcast
+    details: Mapping[str, Any] = {}  # for the record, as JSON
+    exact: bool = False  # whether the model is one that never saw the rows
+    changes: Mapping[str, Any] = {}  # other fields of the new `Run`, such as its settings
+
+
+Method = Callable[[Task], Unlearned | Model]
+
+
+def transfers_of(fitted: Fit) -> int:
+    """Each client of a round receives one model and sends one back."""
+    return 2 * sum(record["clients"] for record in fitted.history)
+
+
+def check_finite(weights: Weights) -> Weights:
+    if not all(np.isfinite(weight).all() for weight in weights):
+        raise DivergedError("The loss turned NaN or infinite while forgetting. Try a lower --learning-rate.")
+    return weights
