@@ -128,7 +128,7 @@ class Dataset:
                 )
             if not hits:
                 raise InputError(
-                    f"{self.name} has no row {name!r} in use. Its rows have names such as {rows['name'].iloc[0]!r}."
+                    f"{self.name} has no row {name!r}. Its rows have names such as {rows['name'].iloc[0]!r}."
                 )
             chosen[hits[0]] = True
         return rows.index.to_numpy()[chosen]

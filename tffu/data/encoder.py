@@ -195,6 +195,20 @@ class Encoder:
         encoded /= np.float32([column.scale for column in self.columns])
         return encoded
 
+    def unseen(self, dataset: Dataset) -> list[str]:
+        """A note for each column that holds categories which this encoder lacks."""
+        notes = []
+        for column in self.columns:
+            if column.categories is not None:
+                cells = dataset.features[values.find_column(column.name, dataset.columns)].dropna()
+                new = cells[column.codes(cells) < 0]
+                notes += [
+                    f"Column {column.name!r} has categories unseen in training, such as {example!r}. "
+                    f"Rows predicted without them: {len(new):,}."
+                    for example in new[:1]
+                ]
+        return notes
+
     def class_indices(self, labels: Any) -> np.ndarray:
         """Each label's position in `classes`, or -1."""
         cells = values.text(pd.Series(labels))

@@ -169,6 +169,17 @@ def choose_features(cells: pd.DataFrame, roles: Mapping[str, Any]) -> tuple[dict
     return layout, notes
 
 
+def spare_id(sheet: Sheet, layout: Mapping[str, Any]) -> str | None:
+    """A column that the layout has no use for, and that identifies the rows."""
+    used = {values.column_key(name) for name in (*layout["columns"], *map(layout.get, ROLES))}
+    spare = (
+        []
+        if sheet.cells.attrs.get("headless")
+        else [name for name in sheet.cells if values.column_key(name) not in used]
+    )
+    return next((name for name in spare if _kind(name, sheet.cells[name], True) == "identifies rows"), None)
+
+
 def _kind(name: str, column: pd.Series, table: bool) -> str:
     """ "number", "category", or why the column is no feature."""
     if column.dtype == object and column.head(1_000).map(lambda cell: isinstance(cell, NESTED)).any():

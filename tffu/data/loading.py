@@ -14,7 +14,7 @@ import pandas as pd
 from tffu.data import named, parties, recordings, sheets, tabular, values
 from tffu.data.dataset import Dataset, concatenate
 from tffu.data.files import NAMES, absolute, exists
-from tffu.data.layout import choose_features, choose_roles
+from tffu.data.layout import choose_features, choose_roles, spare_id
 from tffu.data.sheets import Opener, Sheet
 from tffu.errors import InputError
 from tffu.options.base import sort_into
@@ -209,5 +209,9 @@ def _read_table(
         notes += more + [
             f"Left out {name!r}: {first.name} lacks it." for name in cells if name not in first.cells
         ]
+    if unlabelled and not any(
+        values.column_key(name) == values.column_key(roles.get("id")) for name in first.cells
+    ):
+        roles = {**roles, "id": roles["id"] if "id" in roles.get("required", ()) else spare_id(first, roles)}
     opened = [sheet.aligned(roles, optional) for sheet in opened]
     return tabular.table(opened, roles, reading, unlabelled).noting(*notes)

@@ -27,7 +27,7 @@ def join(
         unmatched = table.index.difference(shared, sort=False)
         if len(unmatched):
             notes.append(
-                f"Left out {len(unmatched):,} of the {len(table):,} rows of party {party} that another party lacks "
+                f"Party {party}: left out {len(unmatched):,} of {len(table):,} rows that another party lacks "
                 f"({id} {', '.join(unmatched[:3])}{', ...' if len(unmatched) > 3 else ''})."
             )
     tables = {party: table.loc[shared] for party, table in tables.items()}

@@ -42,7 +42,7 @@ def traces(sheet: Sheet, layout: Mapping[str, Any], reading: Reading, unlabelled
         "no time": np.zeros(1, bool) if seconds is None else np.isnan(seconds),
     }
     notes = sheet.notes + [
-        f"{sheet.name}: left out samples with {fault}: {mask.sum():,}, the first at line {lines[mask.argmax()]}."
+        f"{sheet.name}: skipped samples with {fault}: {mask.sum():,}, from line {lines[mask.argmax()]}."
         for fault, mask in faults.items()
         if mask.any()
     ]

@@ -36,13 +36,14 @@ def restore(data: Any, roster: Roster, encoder: Encoder, *, allow_missing: bool 
 
 
 def _check_retained(erased: Roster, name: str) -> None:
-    """Someone whose forgotten rows were erased may well have lost held-out rows with them; no model saw those."""
+    """Held-out rows may go when their owner's forgotten rows are erased; no model learned from them."""
     erasing = np.isin(erased.client, erased.client[erased.role == Role.FORGOTTEN])
     lost = erased.take((erased.role == Role.TRAIN) | (np.isin(erased.role, RETAINED) & ~erasing)).counts()
     if lost:
         listed = ", ".join(f"{count:,} of client {client}" for client, count in list(lost.items())[:5])
         raise InputError(
-            f"{name} has changed since training. Rows changed or missing: {listed}{', ...' if len(lost) > 5 else ''}. "
+            f"{name} has changed since training. Rows changed or missing: {listed}"
+            f"{', ...' if len(lost) > 5 else ''}. "
             "Put them back, or if they were erased on purpose, forget them."
         )
 
@@ -65,7 +66,7 @@ def _find(dataset: Dataset, roster: Roster) -> tuple[Dataset, np.ndarray]:
 
 
 def _match(dataset: Dataset, roster: Roster) -> np.ndarray:
-    """Equal rows pair off in order. Where some of them were erased, those are taken to be the forgotten ones."""
+    """Equal rows pair off in order. If some were erased, those are taken to be the forgotten ones."""
     content = dataset.rows["content"].to_numpy()
     available = pd.Series(content).value_counts().reindex(roster.content, fill_value=0).to_numpy()
     by_need = np.lexsort((roster.role != Role.TRAIN, ~np.isin(roster.role, RETAINED)))
@@ -78,7 +79,7 @@ def _match(dataset: Dataset, roster: Roster) -> np.ndarray:
 def extend(
     federation: Federation, data: Any, splitting: Splitting | None = None, seed: int = 0
 ) -> Federation:
-    """Add the rows of `data` (a Dataset, or anything that `load` takes) that the federation has never held. Known rows keep their roles."""
+    """Add the rows of `data` that the federation has never held. Known rows keep their roles."""
     splitting, known = splitting or Splitting(), federation.roster()
     old = keyed_without(federation.dataset, known.layout.get("dropped", ()))
     dataset, found = _find(labelled(load_again(data, known.layout)), known)

@@ -116,13 +116,13 @@ def assign_roles(
 
 
 def _share(size: np.ndarray, fraction: float, draw: np.ndarray) -> np.ndarray:
-    """A rounded share that leaves a row over. Below one row it is drawn, so tiny clients hold some out too."""
+    """A rounded share that leaves a row over. Under one row it is drawn, for tiny clients' sake."""
     exact = size * fraction
     return np.minimum(np.where(exact < 1, draw / 2.0**64 < exact, np.round(exact)), size - 1).astype(np.int64)
 
 
 def _separate(dataset: Dataset, role: np.ndarray, client: np.ndarray, group: np.ndarray) -> np.ndarray:
-    """Drop the windows that share samples across roles or clients. A group too small to split trains whole."""
+    """Drop windows that share samples across roles or clients. A group too small to split trains whole."""
     apart = _drop_overlaps(dataset, role, client)
     starved = ~np.isin(group, group[apart == Role.TRAIN]) & ~dataset.rows["is_test"].to_numpy()
     return _drop_overlaps(dataset, np.where(starved, Role.TRAIN, role), client) if starved.any() else apart

@@ -6,7 +6,6 @@ import io
 import itertools
 import os
 import re
-import tempfile
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from tffu.data import limits, values
 from tffu.data.files import File, check_size
 from tffu.errors import InputError, unknown
 from tffu.options.reading import Reading
+from tffu.outputs import staged
 
 DELIMITERS = ",;\t| "
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|summe|gesamt):?")
@@ -314,28 +314,13 @@ def read_table(path: str | os.PathLike[str], **reading: Any) -> pd.DataFrame:
 
 def write_csv(frame: pd.DataFrame, path: str | os.PathLike[str]) -> None:
     """Write a new file whole or not at all. Text that a spreadsheet would run gets a leading apostrophe."""
-    path = Path(path)
     safe = frame.rename(columns=_inert)
     for at in np.flatnonzero([not pd.api.types.is_numeric_dtype(kind) for kind in safe.dtypes]):
         safe.isetitem(at, safe.iloc[:, at].map(_inert, na_action="ignore"))
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".tffu-") as scratch:
-            draft = Path(scratch, path.name)
-            safe.to_csv(draft, index=False)
-            with draft.open("rb") as written:
-                os.fsync(written.fileno())
-            os.link(draft, path)  # unlike a rename, this never replaces a file
-    except FileExistsError:
-        raise InputError(f"{path} already exists. Choose another --out.") from None
-    except OSError as error:
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    with staged(Path(path)) as draft:
+        safe.to_csv(draft, index=False)
 
 
 def _inert(cell: object) -> object:
-    runs = (
-        isinstance(cell, str)
-        and cell.lstrip().startswith(("=", "+", "-", "@"))
-        and not NUMBER.fullmatch(cell)
-    )
+    runs = isinstance(cell, str) and re.match(r"(?s)\s*[=+@-].", cell) and not NUMBER.fullmatch(cell)
     return f"'{cell}" if runs else cell

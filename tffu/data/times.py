@@ -39,11 +39,12 @@ class Clock(NamedTuple):
     origin: float = 0.0
     dated: bool = False
 
-    def spell(self, moment: float) -> str:
-        """Seconds as `moment` takes them."""
+    def spell(self, moments: np.ndarray) -> np.ndarray:
+        """Times in seconds as text that `moment` takes."""
         if self.dated:
-            return str(np.datetime64(round(moment * 1000), "ms")).replace("T", " ").removesuffix(".000")
-        return f"{moment / self.unit:.10g}"
+            stamps = np.round(moments * 1000).astype("datetime64[ms]")
+            return np.char.replace(np.datetime_as_string(stamps), "T", " ")
+        return np.char.mod("%.15g", np.round(moments / self.unit, 6))
 
     def moment(self, when: object) -> float:
         """A time as the user would write it in their file, in seconds."""

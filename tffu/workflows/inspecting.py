@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from tffu.data import Dataset, load
@@ -55,7 +56,7 @@ class Inspection:
         clock, rows = self.dataset.clock, self.dataset.rows
         if clock is None or rows["start"].isna().all():
             return None
-        return [clock.spell(rows["start"].min()), clock.spell(rows["end"].max())]
+        return clock.spell(np.array([rows["start"].min(), rows["end"].max()])).tolist()
 
     def __str__(self) -> str:
         found = self.summary()
@@ -75,7 +76,7 @@ class Inspection:
             if found["clients"]
             else "none; training makes them up",
             "time": found["time_span"] and " to ".join(found["time_span"]),
-            "row names": f"{' ... '.join(found['row_names'])} ({'column ' + found['id_column'] if found['id_column'] else 'row numbers'})",
+            "row names": " ... ".join(found["row_names"]) + f" ({found['id_column'] or 'row numbers'})",
         }
         lines = [f"{name:<10} {fact}" for name, fact in facts.items() if fact]
         width = max(map(len, found["columns"]), default=0)
