@@ -1,0 +1,111 @@
+"""Which columns a client's own model relies on, as in the paper's Figures 3 and 5 to 7."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from tffu.data import Federation
+from tffu.engines.fitting import Algorithm
+from tffu.engines.horizontal import Rounds, rows_by_client, table_of
+from tffu.errors import InputError
+from tffu.federated import batches, rules
+from tffu.federated.local import train_locally
+from tffu.models.network import Network, Weights
+from tffu.options.training import Training
+from tffu.privacy.explainers import explain
+
+if TYPE_CHECKING:
+    from tffu.runs.run import Run
+
+STEERING = "importances.json"  # those that steered the noise: part of the release
+TRACKED = "importances-by-round.json"
+
+
+def train_alone(
+    settings: Training,
+    network: Network,
+    weights: Weights,
+    table: Mapping[str, Any],
+    rows: np.ndarray,
+    epochs: int,
+) -> Weights:
+    """The weights after a client's plain local training on these rows of `table`."""
+    plan = batches.shuffled([rows], [0], settings.batch_size, epochs, settings.seed, 0)
+    hyper = {"learning_rate": settings.learning_rate}
+    return train_locally(
+        network, rules.cross_entropy, weights, table, plan.batches, hyper, optimizer=settings.client_optimizer
+    )[0]
+
+
+def explain_network(
+    explainer: str, network: Network, weights: Weights, federation: Federation, own: np.ndarray, seed: int
+) -> np.ndarray:
+    """An importance for each of the table's original columns, on the rows `own`."""
+    encoder, x, y = federation.encoder, federation.x[own], federation.y[own]
+    one_hot = np.array([column.is_one_hot for column in encoder.columns])
+    places = list(encoder.groups.values())
+    starts = np.array([place.start for place in places])
+    # A one-hot group becomes one code: 0 for all zeros, else the position from 1.
+    rows = np.column_stack([x[:, place] @ np.arange(1, place.stop - place.start + 1) for place in places])
+
+    def predict(rows: np.ndarray) -> np.ndarray:
+        encoded = np.zeros(
+            (len(rows), x.shape[1] + 1), np.float32
+        )  # the last column takes the all-zeros codes
+        codes = rows[:, one_hot].astype(int)
+        np.put_along_axis(encoded, np.where(codes > 0, starts[one_hot] + codes - 1, -1), 1, axis=1)
+        encoded[:, starts[~one_hot]] = rows[:, ~one_hot]
+        return network.predict(weights, encoded[:, :-1])
+
+    return explain(explainer, predict, rows, y, np.flatnonzero(one_hot).tolist(), seed)
+
+
+def tracking(algorithm: Algorithm, explainer: str, every: int) -> Algorithm:
+    """The algorithm, also explaining each client's local model in round 1 and every so many rounds."""
+
+    def tracked(settings: Training, federation: Federation, network: Network) -> Rounds:
+        if federation.dataset.kind != "table":
+            raise InputError("--explain-every works on tables only.")
+        rounds, table = algorithm(settings, federation, network), table_of(settings, federation)
+
+        def explained(weights: Weights, rows: np.ndarray) -> dict[str, float]:
+            weights = train_alone(settings, network, weights, table, rows, settings.local_epochs)
+            found = explain_network(explainer, network, weights, federation, rows, settings.seed)
+            return dict(zip(federation.encoder.groups, found.tolist()))
+
+        def next_(state: Any, number: int) -> tuple[Any, dict[str, Any]]:
+            weights = rounds.weights(state)
+            state, figures = rounds.next(state, number)
+            if number == 0 or (number + 1) % every == 0:
+                held = rows_by_client(federation).items()
+                figures["importances"] = {federation.clients[at]: explained(weights, own) for at, own in held}
+            return state, figures
+
+        return rounds._replace(next=next_)
+
+    return tracked
+
+
+def taken_from(history: list[dict[str, Any]]) -> dict[str, Any]:
+    """Moves what `tracking` recorded out of the history, by round."""
+    return {str(record["round"]): record.pop("importances") for record in history if "importances" in record}
+
+
+def importances(run: "Run") -> pd.DataFrame:
+    """A run's importances, with the columns round, client, column and importance.
+
+    Round 0 holds those that steered the noise. Later rounds come from `explain_every`.
+    """
+    files = {name.rpartition("/")[2]: content for name, content in run.attachments.items()}
+    by_round = {"0": files.get(STEERING, {}), **files.get(TRACKED, {})}
+    records = [
+        (int(number), client, column, importance)
+        for number, clients in by_round.items()
+        for client, columns in clients.items()
+        for column, importance in columns.items()
+    ]
+    if not records:
+        raise InputError("This run holds no importances. Train with --explain-every N.")
+    return pd.DataFrame(records, columns=["round", "client", "column", "importance"])

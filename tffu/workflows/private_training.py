@@ -1,0 +1,209 @@
+"""`train`, when a privacy option is given or the earlier run is private."""
+
+import dataclasses
+import json
+from typing import Any
+
+import numpy as np
+
+from tffu.data import Encoder, Federation, Role, federate
+from tffu.engines.fitting import Algorithm, Fit
+from tffu.engines.horizontal import horizontal, rows_by_client
+from tffu.engines.settings import check_class_weights, resolve
+from tffu.errors import InputError
+from tffu.options.base import flag
+from tffu.options.privacy import Privacy
+from tffu.options.training import Training
+from tffu.privacy import local_importances, noisy_training, paper, releases
+from tffu.privacy.holdings import Holdings
+from tffu.privacy.schema import read_schema
+from tffu.privacy.terms import Terms, agree, find_schema, register
+from tffu.runs import folder
+from tffu.runs.run import Run
+from tffu.workflows import progress as display
+from tffu.workflows import training
+from tffu.workflows.training import Job
+
+# Released rows are already smoothed, so a linear model in large steps learns them best.
+ON_RELEASES = {"model": "logistic", "rounds": 20, "batch_size": 128, "learning_rate": 0.5}
+_FIGURES = ("feature_epsilon", "person_epsilon")
+_TRACKED = folder.OWNER_ONLY + local_importances.TRACKED
+
+
+def train_privately(job: Job) -> Run:
+    if not (job.privacy.on or (job.earlier and job.earlier.privacy)):
+        return _train_and_explain(job)
+    for name in ("keep_history", "backdoor"):
+        if getattr(job.settings, name) not in (None, False):
+            raise InputError(f"{flag(name)} cannot be used in a private run: it exposes or alters raw rows.")
+    terms, holdings, settings, federation = _begin(job) if job.earlier is None else _go_on(job, job.earlier)
+    holdings, federation, fitted = spend(job, terms, holdings, settings, federation)
+    tracked = local_importances.taken_from(fitted.history)
+    run = training.finished(job, settings, federation, fitted)
+    tracked = {**(job.earlier.attachments.get(_TRACKED, {}) if job.earlier else {}), **tracked}
+    run.attachments = {_TRACKED: tracked} if tracked else {}
+    return stamped(run, terms, holdings)
+
+
+def _train_and_explain(job: Job) -> Run:
+    """A plain run that records importances."""
+    if not job.privacy.explain_every:
+        raise InputError("--explainer needs --epsilon or --explain-every.")
+    federation, settings = (
+        training.prepare_further(job, job.earlier) if job.earlier else training.prepare(job)
+    )
+    fitted = training.fit_job(job, settings, federation, algorithm=_on(federation, job.privacy, horizontal))
+    tracked = local_importances.taken_from(fitted.history)
+    run = training.finished(job, settings, federation, fitted)
+    run.attachments[local_importances.TRACKED] = tracked
+    return run
+
+
+def _begin(job: Job) -> tuple[Terms, Holdings, Training, Federation]:
+    options = dataclasses.replace(job.privacy, privacy=register(job.privacy.privacy))
+    dataset, settings = training.read(job), job.settings
+    federation = noisy_training.apart(
+        federate(dataset, job.splitting, settings.seed, Encoder.unfitted(dataset))
+    )
+    dataset, rows = federation.dataset, federation.rows()
+    terms = agree(options, dataset, len(rows), len(federation.clients))
+    holdings = _waiting(job, terms, federation)
+    if holdings is None:
+        schema = None if terms.kind.how == "paper" else find_schema(terms, dataset, rows)
+        holdings = Holdings(schema, terms.opening_ledger(_payers(terms, federation)))
+
+    if holdings.schema is None:
+        encoder = paper.as_numbers(Encoder.fit(dataset, rows), dataset.features.iloc[:1])[0]
+    elif settings.keep_weights:  # weights trained elsewhere expect the values as they are
+        encoder = dataclasses.replace(federation.encoder, classes=holdings.schema.classes, origin="schema")
+    else:
+        encoder = holdings.schema.encoder(dataset)
+    federation = federation.with_encoder(encoder)
+    if unlisted := np.count_nonzero(federation.y[rows] < 0):
+        display.tell([f"{unlisted:,} training rows have a class that the schema lacks."], job.progress)
+
+    if terms.kind.how == "training":
+        federation = noisy_training.usable(federation)
+        settings = noisy_training.with_defaults(terms, settings, job.named, federation)
+    elif holdings.schema and "model" not in job.named:
+        own = {"learning_rate"} if "client_optimizer" in job.named else set()
+        settings = dataclasses.replace(
+            settings, **{k: v for k, v in ON_RELEASES.items() if k not in job.named | own}
+        )
+    settings = resolve(settings, encoder)
+    check_class_weights(settings, federation)
+    return terms, holdings, settings, federation
+
+
+def _go_on(job: Job, earlier: Run) -> tuple[Terms, Holdings, Training, Federation]:
+    """Clients with new rows release again, and are charged again. The others' releases cost nothing more."""
+    if not earlier.privacy:
+        raise InputError("The earlier run is not private, so its weights already leak. Train a new run.")
+    changes = {name: value for name, value in job.privacy.given().items() if name != "privacy"}
+    if "schema" in changes or register(job.privacy.privacy) not in (None, earlier.privacy["mechanism"]):
+        raise InputError("--from keeps the run's mechanism and schema. To change them, train a new run.")
+    federation, settings = training.prepare_further(job, earlier)
+    terms, holdings = reopened(earlier, federation, changes)
+    if terms.kind.how == "training":
+        federation = noisy_training.usable(noisy_training.apart(federation))
+    assert earlier.roster is not None
+    rows = federation.rows()
+    added = rows[~np.isin(federation.dataset.rows["id"].to_numpy()[rows], earlier.roster.ids)]
+    unchanged = set(federation.clients) - {
+        federation.clients[at] for at in np.unique(federation.client[added])
+    }
+    return terms, _waiting(job, terms, federation) or holdings.keeping(unchanged), settings, federation
+
+
+def reopened(run: Run, federation: Federation, changes: dict[str, Any]) -> tuple[Terms, Holdings]:
+    """The terms of a private run's next release, and what it has paid for so far."""
+    assert run.privacy is not None
+    options = Privacy(**{**run.privacy["options"], **changes})
+    terms = agree(
+        options, federation.dataset, len(federation.rows()), len(federation.clients), has_schema=True
+    )
+    figures = {name: value for name, value in run.results["privacy"].items() if name in _FIGURES}
+    return terms, Holdings.from_files(run.attachments, run.privacy["ledger"], figures)
+
+
+def spend(
+    job: Job, terms: Terms, holdings: Holdings, settings: Training, federation: Federation
+) -> tuple[Holdings, Federation, Fit]:
+    """Charges the ledger, then trains. The federation that comes back has the model's encoder."""
+    if terms.kind.how == "training":
+        noisy_training.check(terms, settings, federation)
+        _keep(job, terms, holdings, federation)
+        first_round = job.earlier.settings.rounds if job.earlier else 0
+        algorithm, figures = noisy_training.calibrated(terms, settings, federation, first_round)
+        if "person_epsilon" in figures:  # a learned schema may name a category that only one person has
+            before = holdings.figures.get("person_epsilon", None if holdings.ledger.charges else 0.0)
+            total = None if before is None or not terms.cost else before + figures["person_epsilon"]
+            figures["person_epsilon"] = total
+        ledger = holdings.ledger.charged(_payers(terms, federation), "training", terms.cost)
+        holdings, trained_on = dataclasses.replace(holdings, ledger=ledger, figures=figures), federation
+    else:
+        holdings = holdings.completed(terms, settings, federation)
+        _keep(job, terms, holdings, federation)
+        if holdings.schema is None and job.earlier is None:
+            noisy = np.concatenate([own.values for own in holdings.releases.values()])
+            federation = federation.with_encoder(paper.standardising(federation.encoder, noisy))
+        algorithm = horizontal
+        trained_on = releases.federation_of(holdings.releases, federation.encoder, holdings.schema)
+    fitted = training.fit_job(job, settings, federation, algorithm=_on(trained_on, terms.options, algorithm))
+    return holdings, federation, fitted
+
+
+def _on(rows: Federation, options: Privacy, algorithm: Algorithm) -> Algorithm:
+    """The algorithm bound to other rows than those that `fit` scores."""
+    if options.explain_every:
+        algorithm = local_importances.tracking(algorithm, options.explainer or "shap", options.explain_every)
+    return lambda settings, _, network: algorithm(settings, rows, network)
+
+
+def _payers(terms: Terms, federation: Federation) -> list[str]:
+    if terms.protects == "client":  # their names would tell who took part
+        return ["every client"]
+    return [federation.clients[at] for at in rows_by_client(federation)]
+
+
+def stamped(run: Run, terms: Terms, holdings: Holdings) -> Run:
+    """The run with its guarantee, ledger and releases."""
+    guarantee = terms.guarantee(holdings.ledger)
+    run.privacy = {**guarantee, "options": terms.saved(), "ledger": holdings.ledger.to_json()}
+    run.results["privacy"] = {**guarantee, **holdings.figures}
+    run.attachments = run.attachments | holdings.files(run.model.encoder)
+    return run
+
+
+def _identity(job: Job, terms: Terms, federation: Federation) -> str:
+    rows = federation.dataset.rows["content"].to_numpy() ^ federation.client.astype(np.uint64)
+    held = int(np.bitwise_xor.reduce(rows[np.isin(federation.role, (Role.TRAIN, Role.UNUSED))]))
+    given = terms.options.schema
+    return json.dumps(
+        [terms.saved(), given and read_schema(given).to_json(), held, job.earlier and job.earlier.id]
+    )
+
+
+def _keep(job: Job, terms: Terms, holdings: Holdings, federation: Federation) -> None:
+    """Saves what has been paid for before anything is trained on it, so that resuming pays nothing again."""
+    if job.work is None:
+        return
+    files = holdings.files(federation.encoder)
+    arrays = files.pop("releases.npz", {})
+    record = [_identity(job, terms, federation), files, holdings.ledger.to_json(), holdings.figures]
+    with folder.staged(job.work / "paid.npz", replace=True) as draft:
+        draft.write_bytes(folder.to_bytes(draft.name, {"record": np.array(json.dumps(record)), **arrays}))
+
+
+def _waiting(job: Job, terms: Terms, federation: Federation) -> Holdings | None:
+    """What an interrupted command had paid for."""
+    if job.work is None or not (path := job.work / "paid.npz").exists():
+        return None
+    arrays = folder.from_bytes(path.name, path.read_bytes())
+    identity, files, ledger, figures = json.loads(str(arrays.pop("record")))
+    if identity != _identity(job, terms, federation):
+        raise InputError(
+            f"{path} belongs to other privacy options or data. Repeat that command with --resume, "
+            "or delete the folder."
+        )
+    return Holdings.from_files(files | ({"releases.npz": arrays} if arrays else {}), ledger, figures)
