@@ -9,16 +9,19 @@ import numpy as np
 import tensorflow as tf
 
 from tffu.data import Encoder, Federation
+from tffu.engines.vertical_settings import resolve_vertical
 from tffu.errors import InputError, unknown
 from tffu.federated import client_optimizers
 from tffu.federated.server_optimizers import SERVER_OPTIMIZERS
 from tffu.models.blueprint import blueprint
-from tffu.models.builtin import BY_ROW_RANK, OWN_MODEL, PRESETS
+from tffu.models.builtin import BY_ROW_RANK, MAX_DEFAULT_ROUNDS, OWN_MODEL, PRESETS
 from tffu.options.training import Training
 
 
 def resolve(settings: Training, encoder: Encoder) -> Training:
     """Settings with nothing left open but the engine and device, and `model` a `Blueprint`."""
+    if any(option is not None for option in (settings.parties, settings.vertical, settings.bottoms)):
+        settings = resolve_vertical(settings, encoder)
     model = settings.model if settings.model is not None else BY_ROW_RANK.get(len(encoder.shape), "mlp")
     model = blueprint(model, encoder.shape, len(encoder.classes))
     if settings.keep_weights and model.given is None:
@@ -38,6 +41,14 @@ def resolve(settings: Training, encoder: Encoder) -> Training:
         server_learning_rate=settings.server_learning_rate or SERVER_OPTIMIZERS[server].learning_rate,
         class_weights=_class_weights(settings.class_weights, encoder),
     )
+
+
+def enough_rounds(settings: Training, federation: Federation) -> int:
+    """The default number of rounds for resolved settings, raised where the clients are small."""
+    sizes = np.bincount(federation.client[federation.rows()])
+    steps = settings.local_epochs * np.average(np.ceil(sizes / settings.batch_size), weights=sizes)
+    wanted = math.ceil(PRESETS.get(settings.model.name, OWN_MODEL).steps / steps)
+    return max(settings.rounds, min(wanted, MAX_DEFAULT_ROUNDS))
 
 
 def engine_of(settings: Training) -> str:

@@ -48,6 +48,6 @@ def _yogi(slots: Slots, delta: tf.Tensor, count: tf.Tensor) -> tuple[Slots, tf.T
 SERVER_OPTIMIZERS = {
     "average": ServerOptimizer(0, 1.0, _average),
     "momentum": ServerOptimizer(1, 0.5, _momentum),
-    "adam": ServerOptimizer(2, 0.01, _adam),
-    "yogi": ServerOptimizer(2, 0.01, _yogi),
+    "adam": ServerOptimizer(2, 0.02, _adam),
+    "yogi": ServerOptimizer(2, 0.02, _yogi),
 }

@@ -64,14 +64,17 @@ class Preset(NamedTuple):
     rounds: int
     learning_rate: float
     server_optimizer: str
+    # Small clients get more rounds, until the average one has taken this many steps.
+    steps: int = 0
 
 
 BUILDERS: dict[str, Builder] = {"logistic": logistic, "mlp": mlp, "har-cnn": har_cnn, "lenet5": lenet5}
 PRESETS = {
-    "logistic": Preset(30, 0.1, "average"),
-    "mlp": Preset(30, 0.05, "average"),
-    "har-cnn": Preset(100, 0.05, "adam"),
-    "lenet5": Preset(20, 0.1, "average"),
+    "logistic": Preset(30, 0.1, "average", steps=2000),
+    "mlp": Preset(30, 0.05, "average", steps=2000),
+    "har-cnn": Preset(100, 0.15, "adam"),
+    "lenet5": Preset(20, 0.15, "average", steps=600),
 }
-OWN_MODEL = Preset(30, 0.05, "average")
+OWN_MODEL = Preset(30, 0.05, "average", steps=600)
+MAX_DEFAULT_ROUNDS = 400
 BY_ROW_RANK = {1: "mlp", 2: "har-cnn", 3: "lenet5"}

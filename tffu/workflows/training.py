@@ -11,7 +11,7 @@ import pandas as pd
 
 from tffu.data import Dataset, Encoder, Federation, Role, backdoor, extend, federate, load
 from tffu.engines.fitting import Fit, evaluation, fit
-from tffu.engines.settings import check_class_weights, device_of, engine_of, resolve
+from tffu.engines.settings import check_class_weights, device_of, engine_of, enough_rounds, resolve
 from tffu.errors import DivergedError, InputError
 from tffu.models.model import Model
 from tffu.options.base import flag, sort_into
@@ -97,6 +97,8 @@ def prepare(job: Job) -> tuple[Federation, Training]:
         settings = dataclasses.replace(settings, backdoor=backdoor.design(federation, settings.backdoor))
         federation = backdoor.planted(federation, settings.backdoor).refit()
     settings = resolve(settings, federation.encoder)
+    if job.settings.rounds is None:
+        settings = dataclasses.replace(settings, rounds=enough_rounds(settings, federation))
     check_class_weights(settings, federation)
     return federation, settings
 
