@@ -29,6 +29,8 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("report", "sweeps"):
+        return importlib.import_module(f"tffu.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tffu' has no attribute {name!r}")
     return getattr(importlib.import_module(f"tffu.{_HOMES[name]}"), name)

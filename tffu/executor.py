@@ -228,22 +228,20 @@ def _answer_on_dask(common: bytes, at: int, item: bytes) -> bytes:
         return _answer(common, at, item)
 
 
+def is_own_code(module: Any) -> bool:
+    """Whether a module is the user's own source, rather than tffu's or an installed package's."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    if not isinstance(file, str) or not file.endswith(".py") or "-packages" in file:
+        return False
+    return not any(map(Path(file).is_relative_to, (Path(os.__file__).parent, Path(__file__).parent)))
+
+
 @contextlib.contextmanager
 def _own_code_by_value() -> Iterator[None]:
     """Workers share no disk with the caller, so modules that are not installed travel with the job."""
-    installed = (Path(sys.prefix), Path(sys.base_prefix), Path(__file__).parent)
-
-    def is_own(name: str, module: Any) -> bool:
-        about = getattr(module, "__dict__", {})
-        if about.get("__name__") != name or not isinstance(about.get("__file__"), str):
-            return False
-        file = Path(about["__file__"])
-        return file.suffix == ".py" and not (
-            {"site-packages", "dist-packages"} & {*file.parts} or any(map(file.is_relative_to, installed))
-        )
-
     known = cloudpickle.list_registry_pickle_by_value()
-    own = [module for name, module in [*sys.modules.items()] if name not in known and is_own(name, module)]
+    modules = {name: module for name, module in [*sys.modules.items()] if is_own_code(module)}
+    own = [module for name, module in modules.items() if name == module.__name__ and name not in known]
     with contextlib.ExitStack() as stack:
         for module in own:
             cloudpickle.register_pickle_by_value(module)

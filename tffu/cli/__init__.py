@@ -27,4 +27,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("\ntffu: interrupted; no saved run was changed.", file=sys.stderr)
         return 130
-    return 0
+    return getattr(result, "exit_status", 0)

@@ -126,7 +126,7 @@ COMMANDS = {
     ),
     "sweep": Command(
         "run a grid of settings and seeds",
-        _later("tffu.sweeps:sweep", progress=True),
+        _later("tffu.cli.sweeping:sweep_command"),
         {
             "grid": {"metavar": "FILE.toml", "help": "the grid"},
             "--out": {
