@@ -97,4 +97,4 @@ def _emit(value: Any, type_: tff.Type, clients: Clients) -> Any:
         return [
             _emit(scheduler.member(value, client), type_.member, clients) for client in range(clients.count)
         ]
-    return np.asarray(value)[()] if isinstance(type_, tff.TensorType) else value
+    return np.asarray(value)[()] if isinstance(type_, tff.TensorType) and tf.executing_eagerly() else value

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
 
 
 # (state, work, the clients, the server's learning rate)
-Round = Callable[[State, Work, scheduler.Cohort, tf.Tensor], Outcome]
+Round = Callable[[State, Work | scheduler.PerClient, scheduler.Cohort, tf.Tensor], Outcome]
 CLIENT_SPEC = fedavg.Client(SHARE_SPEC, tf.TensorSpec([]))
 
 
@@ -39,9 +39,9 @@ def fedavg_round(algorithm: FedAvg, work_type: WorkType, keep_reports: bool) -> 
         mean = fedavg.mean(total)
         return algorithm.server_update(server, mean.delta, rate), mean.loss
 
-    def next_(state: State, work: Work, cohort: scheduler.Cohort, rate: tf.Tensor) -> Outcome:
+    def next_(state: State, work: Any, cohort: scheduler.Cohort, rate: tf.Tensor) -> Outcome:
         value, reports = (state.server.weights, work, cohort.spread()), []
-        if keep_reports:
+        if keep_reports or work_type.apart:
             reports = scheduler.map_clients(lambda own: report(*own), value, len(cohort))
         total = scheduler.add([fedavg.weighted(own) for own in reports]) if reports else summed(value, cohort)
         server, loss = finish(state.server, total, rate)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from tffu.data import Federation, Role
 from tffu.engines.horizontal import Rounds, horizontal
 from tffu.engines.settings import device_of, resolve
+from tffu.engines.vertical import vertical
 from tffu.errors import DivergedError, InputError
 from tffu.models.model import Model
 from tffu.models.network import Network
@@ -58,7 +59,8 @@ def fit(
     with tf.device(device_of(settings.device)):
         model = start or first_model(settings, federation)
         federation = federation.with_encoder(model.encoder)
-        rounds = (algorithm or horizontal)(settings, federation, model.network)
+        algorithm = algorithm or (vertical if settings.parties else horizontal)
+        rounds = algorithm(settings, federation, model.network)
         state, history, updates = rounds.initialize(model.weights), [], {}
         if resume is not None:
             state = tf.nest.pack_sequence_as(state, [tf.constant(part) for part in resume.state])

@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from tffu.data import Federation
 from tffu.engines import direct
-from tffu.engines.scheduler import Cohort
+from tffu.engines.scheduler import Cohort, PerClient
 from tffu.engines.settings import engine_of, row_weights
 from tffu.federated import batches, rules
 from tffu.federated.fedavg import Client, FedAvg, fedavg, shared_indices
@@ -84,6 +84,10 @@ def dealer(settings: Training, federation: Federation) -> Callable[[int], Deal |
     return deal
 
 
+def _overlaid(work: Work, table: Mapping[str, Any], hyper: Mapping[str, Any]) -> Work:
+    return Work(as_tensors({**work.table, **table}), work.batches, as_tensors({**work.hyper, **hyper}))
+
+
 def horizontal(
     settings: Training,
     federation: Federation,
@@ -93,8 +97,12 @@ def horizontal(
     deal: Callable[[int], Deal | None] | None = None,
     columns: Mapping[str, Any] | None = None,
     variant: Callable[[FedAvg], FedAvg] | None = None,
+    apart: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]] = (),
 ) -> Rounds:
-    """FedAvg or FedProx. Another `rule`, `deal` or further `columns` of the table make a variant."""
+    """FedAvg or FedProx. Another `rule`, `deal` or further `columns` of the table make a variant.
+
+    `apart` holds each client's own x and hyperparameters, where no client may be handed another's.
+    """
     rule = rule or (rules.proximal if settings.proximal else rules.cross_entropy)
     deal = deal or dealer(settings, federation)
     algorithm = fedavg(network, rule, settings.client_optimizer, settings.server_optimizer)
@@ -124,8 +132,12 @@ def horizontal(
         plan = dealt.plan
         work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
-        round_ = engine(algorithm, WorkType.of(work), settings.keep_history, *extra)
-        outcome = round_(state, work, Cohort(clients, plan.steps, network.xla), rate)
+        each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
+        work_type = WorkType.of(each[0])._replace(apart=True) if apart else WorkType.of(work)
+        round_ = engine(algorithm, work_type, settings.keep_history, *extra)
+        outcome = round_(
+            state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate
+        )
         figures = {
             "train_loss": float(outcome.loss),
             "clients": len(plan.steps),

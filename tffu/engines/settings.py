@@ -14,7 +14,7 @@ from tffu.errors import InputError, unknown
 from tffu.federated import client_optimizers
 from tffu.federated.server_optimizers import SERVER_OPTIMIZERS
 from tffu.models.blueprint import blueprint
-from tffu.models.builtin import BY_ROW_RANK, MAX_DEFAULT_ROUNDS, OWN_MODEL, PRESETS
+from tffu.models.builtin import BY_ROW_RANK, MAX_DEFAULT_ROUNDS, OWN_MODEL, PRESETS, VERTICAL, Preset
 from tffu.options.training import Training
 
 
@@ -26,7 +26,7 @@ def resolve(settings: Training, encoder: Encoder) -> Training:
     model = blueprint(model, encoder.shape, len(encoder.classes))
     if settings.keep_weights and model.given is None:
         raise InputError(f"--keep-weights needs a model of your own; {model.name} has no weights to keep.")
-    preset = PRESETS.get(model.name, OWN_MODEL)
+    preset = _preset(model.name, settings.vertical)
     optimizer = client_optimizers.describe(settings.client_optimizer)
     server = settings.server_optimizer or preset.server_optimizer
     return dataclasses.replace(
@@ -43,11 +43,16 @@ def resolve(settings: Training, encoder: Encoder) -> Training:
     )
 
 
+def _preset(model: str, vertical: str | None) -> Preset:
+    return VERTICAL[vertical] if vertical else PRESETS.get(model, OWN_MODEL)
+
+
 def enough_rounds(settings: Training, federation: Federation) -> int:
     """The default number of rounds for resolved settings, raised where the clients are small."""
-    sizes = np.bincount(federation.client[federation.rows()])
+    rows = federation.rows()
+    sizes = np.array([len(rows)]) if settings.parties else np.bincount(federation.client[rows])
     steps = settings.local_epochs * np.average(np.ceil(sizes / settings.batch_size), weights=sizes)
-    wanted = math.ceil(PRESETS.get(settings.model.name, OWN_MODEL).steps / steps)
+    wanted = math.ceil(_preset(settings.model.name, settings.vertical).steps / steps)
     return max(settings.rounds, min(wanted, MAX_DEFAULT_ROUNDS))
 
 

@@ -58,13 +58,14 @@ def fedavg_process(
 
     @tff.federated_computation(
         initialize.type_signature.result,
-        client_types[1],
+        tff.FederatedType(client_types[1], tff.CLIENTS) if work_type.apart else client_types[1],
         tff.FederatedType(client_types[2], tff.CLIENTS),
         tff.FederatedType(np.float32, tff.SERVER),
     )
     def next_(state: Any, work: Any, clients: Any, rate: Any) -> Outcome:
         weights = tff.federated_broadcast(state.server.weights)
-        total, reports = plain_sum((weights, tff.federated_value(work, tff.CLIENTS), clients))
+        work = work if work_type.apart else tff.federated_value(work, tff.CLIENTS)
+        total, reports = plain_sum((weights, work, clients))
         aggregator_state = delta = state.aggregator
         if aggregation is not None:
             deltas = tff.federated_map(_computation(lambda report: list(report.delta)), reports)

@@ -37,6 +37,7 @@ class WorkType(NamedTuple):
     table: tuple[tuple[str, tf.TensorSpec], ...]
     batches: tf.TensorSpec
     hyper: tuple[tuple[str, tf.TensorSpec], ...]
+    apart: bool = False  # each client holds its own `Work`, with an x of its own width
 
     @classmethod
     def of(cls, work: Work) -> "WorkType":
@@ -50,7 +51,10 @@ class WorkType(NamedTuple):
         return cls(table, open_rows(work.batches), hyper)
 
     def specs(self) -> Work:
-        return Work(collections.OrderedDict(self.table), self.batches, collections.OrderedDict(self.hyper))
+        table = collections.OrderedDict(
+            self.table, **{"x": tf.TensorSpec([None, None])} if self.apart else {}
+        )
+        return Work(table, self.batches, collections.OrderedDict(self.hyper))
 
 
 SHARE_SPEC = Share(tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64))

@@ -76,5 +76,9 @@ PRESETS = {
     "lenet5": Preset(20, 0.15, "average", steps=600),
 }
 OWN_MODEL = Preset(30, 0.05, "average", steps=600)
+VERTICAL = {
+    "split": Preset(8, 0.02, "average", steps=3000),
+    "average": Preset(8, 0.02, "average", steps=3000),
+}
 MAX_DEFAULT_ROUNDS = 400
 BY_ROW_RANK = {1: "mlp", 2: "har-cnn", 3: "lenet5"}

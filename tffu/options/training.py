@@ -44,5 +44,16 @@ class Training(Options):
     )
     keep_history: bool = option(False, "store every client's updates, which federaser needs", parse=bool)
     backdoor: Any = option(None, "plant a trigger in part of this client's rows, as an audit probe")
+    parties: Any = option(
+        None,
+        "train vertically: a number of parties, their columns as in a,b/c,d/rest, or files (one DATA for "
+        "each party, joined on --id)",
+    )
+    vertical: Any = option(
+        None,
+        "split (the default: parties send embeddings to the label holder's --model) or average",
+        choices=("split", "average"),
+    )
+    bottoms: Any = option(None, "package.module:function that builds a party's bottom network from its shape")
     # A tff.aggregators factory. It has no flag and is not saved.
     aggregator: Any = None

@@ -21,6 +21,7 @@ from tffu.models.builtin import BUILDERS
 from tffu.models.model import Model
 from tffu.options.reading import Splitting
 from tffu.options.training import Training
+from tffu.plugins import import_named
 from tffu.runs import folder
 from tffu.runs.run import Run, settings_as_json
 
@@ -85,6 +86,11 @@ def open_run(run: RunLike, *, data: Any = None, model: Any = None, aggregator: A
 def _assembled(path: Path, manifest: dict, files: dict, data: Any, given: Any, aggregator: Any) -> Run:
     saved, encoder = manifest["settings"], Encoder.from_json(manifest["encoder"])
     weights = tuple(tf.constant(files["weights.npz"][str(at)]) for at in range(len(files["weights.npz"])))
+    if saved.get("vertical") == "split" and given is not None:
+        # Its description holds the whole model; the user's module is only needed to register custom layers.
+        if isinstance(given, str) and ":" in given:
+            import_named(given)
+        given = None
     if "architecture.json" not in files:
         plan = Blueprint(saved["model"], BUILDERS[saved["model"]])
     elif given is None:

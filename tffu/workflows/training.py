@@ -22,6 +22,7 @@ from tffu.runs.checkpoints import Checkpoint, claimed
 from tffu.runs.run import Run, settings_as_json
 from tffu.runs.saving import RunLike, open_run
 from tffu.workflows import progress as display
+from tffu.workflows.parties import is_vertical, read_parties
 
 
 class Job(NamedTuple):
@@ -66,6 +67,9 @@ def train(
             else open_run(from_, model=options.get("model"), aggregator=options.get("aggregator"))
         )
         job = Job(data, groups[0], groups[1], groups[2], groups[3], earlier, named, work, progress, began)
+        if earlier is None and is_vertical(data, job.settings):
+            dataset, splitting, settings = read_parties(data, job.reading, job.splitting, job.settings)
+            job = job._replace(data=dataset, reading=Reading(), splitting=splitting, settings=settings)
         if job.privacy.given() or (earlier and earlier.privacy):
             from tffu.workflows.private_training import train_privately
 
@@ -105,7 +109,8 @@ def prepare(job: Job) -> tuple[Federation, Training]:
 
 def prepare_further(job: Job, earlier: Run) -> tuple[Federation, Training]:
     """The earlier run's federation with the new rows, and its settings with the options given now."""
-    for name in sorted(job.named & {*vars(job.reading), "keep_weights", "keep_history", "backdoor"}):
+    fixed = {*vars(job.reading), "keep_weights", "keep_history", "backdoor", "parties", "vertical", "bottoms"}
+    for name in sorted(job.named & fixed):
         raise InputError(
             f"{flag(name)} cannot be given with --from, which reads and models data as the run did."
         )
@@ -171,7 +176,8 @@ def results_of(
         "engine": engine_of(settings),
         "device": device_of(settings.device),
         "model": model.blueprint.name,
-        "clients": len(set(federation.client[training].tolist())),
+        "clients": len(settings.parties or set(federation.client[training].tolist())),
+        **({"vertical": settings.vertical, "parties": settings.parties} if settings.parties else {}),
         "rounds": settings.rounds,
         "train_rows": len(training),
         "test_rows": len(federation.rows(Role.TEST)),
