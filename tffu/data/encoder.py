@@ -50,7 +50,7 @@ class Column:
         if self.bins is not None:
             number = self._numbers(column).astype(np.float32)
             return np.where(
-                np.isnan(number), -1, np.searchsorted(np.float32(self.bins), number, side="right")
+                np.isnan(number), -1, np.searchsorted(np.array(self.bins, np.float32), number, side="right")
             )
         cells = values.text(column)
         names = [*cells.cat.categories, MISSING_CATEGORY]
@@ -63,13 +63,13 @@ class Column:
         else:
             import tensorflow as tf  # the hash of Keras's Hashing layer, so that exports agree
 
-            places = tf.strings.to_hash_bucket_fast(names, self.buckets).numpy()
+            places = tf.strings.to_hash_bucket_fast([*cells.cat.categories, ""], self.buckets).numpy()
         return places[cells.cat.codes.to_numpy()]
 
     def scaled(self, column: pd.Series) -> np.ndarray:
         """Missing values land on the centre."""
         number = self.codes(column) if self.ordinal else self._numbers(column)
-        number = number if self.bounds is None else np.clip(number, *self.bounds)
+        number = number if self.bounds is None else np.clip(number, self.bounds[0], self.bounds[1])
         return np.nan_to_num((number - self.center) / self.scale)
 
     def _numbers(self, column: pd.Series) -> np.ndarray:
@@ -189,10 +189,12 @@ class Encoder:
             raise InputError(f"The model takes rows of shape {self.shape}, not {features.shape[1:]}.")
         encoded = features.astype(np.float32)
         if any(column.bounds for column in self.columns):
-            low, high = np.float32([column.bounds or (-np.inf, np.inf) for column in self.columns]).T
+            low, high = np.array(
+                [column.bounds or (-np.inf, np.inf) for column in self.columns], np.float32
+            ).T
             np.clip(encoded, low, high, out=encoded)
-        encoded -= np.float32([column.center for column in self.columns])
-        encoded /= np.float32([column.scale for column in self.columns])
+        encoded -= np.array([column.center for column in self.columns], np.float32)
+        encoded /= np.array([column.scale for column in self.columns], np.float32)
         return encoded
 
     def unseen(self, dataset: Dataset) -> list[str]:

@@ -33,6 +33,7 @@ class File:
     member: str | None = None
     client: str | None = None
     label: str | None = None
+    depth: int | None = None  # which part of the path, from its end, names the client
 
     @property
     def unpacked_name(self) -> PurePosixPath:
@@ -94,7 +95,8 @@ def members(path: Path) -> list[File]:
     return [visible[name] for name in values.in_order(visible)]
 
 
-def find(data: str) -> list[File]:
+def find(data: str, depth: int | None = None) -> list[File]:
+    """`depth` is that of an earlier reading, which still holds once a single client is left."""
     path = Path(data).expanduser()
     if not path.exists():
         return _matching(path)
@@ -108,18 +110,21 @@ def find(data: str) -> list[File]:
     tables = [file for file in tables if file.format != ".txt"] or tables  # beside tables, a .txt is a note
     if not tables:
         raise InputError(f"{data} holds no CSV, TSV, Parquet or Excel files.")
-    return tables if len(tables) == 1 and not path.is_dir() else _owned(tables)
+    return tables if len(tables) == 1 and not path.is_dir() and not depth else _owned(tables, depth)
 
 
-def _owned(files: list[File]) -> list[File]:
+def _owned(files: list[File], earlier: int | None = None) -> list[File]:
     """Each file is a client, unless each client has a folder."""
     paths = [file.unpacked_name.with_suffix("").parts for file in files]
-    depth = next((at for at, names in enumerate(zip(*paths)) if len(set(names)) > 1), -1)
-    if {"train", "test"} <= {parts[depth].casefold() for parts in paths}:
-        raise InputError(
-            "'train' and 'test' are not clients. Give the training part as DATA, the other as --test."
-        )
-    return [dataclasses.replace(file, client=parts[depth]) for file, parts in zip(files, paths)]
+    at = next((at for at, names in enumerate(zip(*paths)) if len(set(names)) > 1), len(paths[0]) - 1)
+    if earlier and -earlier <= len(paths[0]):
+        at = min(at, len(paths[0]) + earlier)
+    if {"train", "test"} <= {parts[at].casefold() for parts in paths}:
+        raise InputError("'train' and 'test' are not clients. Give the one as DATA and the other as --test.")
+    return [
+        dataclasses.replace(file, client=parts[at], depth=at - len(parts))
+        for file, parts in zip(files, paths)
+    ]
 
 
 def _matching(pattern: Path) -> list[File]:

@@ -55,7 +55,7 @@ def choose_roles(sheet: Sheet, reading: Reading) -> tuple[dict[str, Any], list[s
         named = _named(free, *LABEL)
         if named or _could_be_classes(cells[free[-1]]):
             claim("label", (named or free[-1:])[0])
-        if len(named) != 1 and roles["label"]:
+        if roles["label"] and not LABEL[0].fullmatch(values.column_key(roles["label"])):
             notes.append(f"Took {roles['label']!r} as the label; --label names another column.")
         elif not roles["label"]:
             notes.append("Found no column of labels; --label names one.")
@@ -150,13 +150,16 @@ def _is_signal(cells: pd.DataFrame, free: list[str], roles: Mapping[str, Any]) -
 
 def choose_features(cells: pd.DataFrame, roles: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
     """The finished layout: each free column is a number, a category, or left out with a reason."""
-    layout = {key: value for key, value in roles.items() if key != "free"} | {"columns": {}}
+    layout: dict[str, Any] = {key: value for key, value in roles.items() if key != "free"} | {"columns": {}}
     notes, table = [], roles["kind"] == "table"
-    for name in roles["free"]:
-        kind = _kind(name, cells[name], table)
+    kinds = {name: _kind(name, cells[name], table) for name in roles["free"]}
+    ids = [name for name, kind in kinds.items() if kind == "identifies rows" and table and not roles["id"]]
+    best_id = min(ids, key=lambda name: not IDENTIFIER.fullmatch(name), default=None)
+    for name, kind in kinds.items():
         if kind in ("number", "category"):
             layout["columns"][name] = kind
-        elif kind == "identifies rows" and layout["id"] is None and table:
+            notes += _mostly_numbers(name, cells[name]) if kind == "category" else []
+        elif name == best_id:
             layout["id"] = name
             notes.append(f"Took {name!r} as the rows' ids, not as a feature.")
         elif kind == "holds dates" and layout["time"] is None and table:
@@ -167,6 +170,15 @@ def choose_features(cells: pd.DataFrame, roles: Mapping[str, Any]) -> tuple[dict
     if not layout["columns"]:
         raise InputError(" ".join(["No column is left to learn from.", *notes[:5]]))
     return layout, notes
+
+
+def _mostly_numbers(name: str, column: pd.Series) -> list[str]:
+    number, wrong = values.numbers_either_way(column)
+    if not wrong.any() or len(np.unique(number[~np.isnan(number)])) <= 10:
+        return []
+    return [
+        f"Took {name!r} as categories: among its numbers is text such as {str(column[wrong].iloc[0])[:40]!r}."
+    ]
 
 
 def spare_id(sheet: Sheet, layout: Mapping[str, Any]) -> str | None:

@@ -76,7 +76,7 @@ def read(
     `unlabelled` keeps the rows that have no label; `joined` takes a dict as parties, not clients.
     """
     name = data if isinstance(data, str) and data in NAMES else None
-    test = reading.test
+    test: Any = reading.test
     joined = joined or bool(layout and "parties" in layout and isinstance(data, Mapping))
     if joined:
         dataset = _read_parties(data, reading, layout, unlabelled)
@@ -90,7 +90,8 @@ def read(
     elif pairs := _deep_arrays(data):
         dataset = concatenate([tabular.arrays(*pair, client) for client, pair in pairs.items()])
     else:
-        dataset = _read_sheets(sheets.openers(data, reading), reading, layout, unlabelled)
+        openers = sheets.openers(data, reading, depth=layout.get("depth") if layout else None)
+        dataset = _read_sheets(openers, reading, layout, unlabelled)
     if test is not None:
         dataset = _with_test(dataset, test, reading, unlabelled)
     given = {key: list(value) if key == "ignore" else value for key, value in reading.given().items()}
@@ -165,7 +166,7 @@ def _read_parties(
             raise InputError(f"Party {party} must have one table, and {part} holds {len(others) + 1}.")
         tables[str(party)] = opener()
     id, label = (layout["id"], layout.get("label")) if layout else (reading.id, reading.label)
-    sheet, names = parties.join(tables, id, label, known)
+    sheet, names = parties.join(tables, str(id), label, known)
     dataset = _read_sheets([lambda: sheet], dataclasses.replace(reading, window=1), layout, unlabelled)
     return dataclasses.replace(dataset, layout={**dataset.layout, "parties": known | names})
 
@@ -175,7 +176,7 @@ def _read_sheets(
 ) -> Dataset:
     first = openers[0]()
     roles, notes = (dict(layout), []) if layout else choose_roles(first, reading)
-    roles.setdefault("order", list(first.cells.columns))
+    roles = {"order": list(first.cells.columns), "depth": first.depth, **roles}
     optional = sheets.ROLES if unlabelled else ("client", "id") if layout else ()
     if roles["kind"] == "array":
         raise InputError(f"The run takes arrays of more than two axes, and {first.name} is a table.")

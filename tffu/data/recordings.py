@@ -146,7 +146,7 @@ def resampled(stream: Stream, own_rate: float, rate: float) -> Stream:
             np.stack([np.interp(new, old, channel) for channel in smooth.T], axis=1).astype(np.float32)
         )
         moments.append(stream.times[first] + new)
-        lines.append(stream.lines[first:stop][np.minimum(np.searchsorted(old, new - 1e-6), len(old) - 1)])
+        lines.append(stream.lines[first:stop][np.interp(new, old, np.arange(len(old))).round().astype(int)])
     edges = np.cumsum([len(part) for part in moments])
     return dataclasses.replace(
         stream,

@@ -25,6 +25,7 @@ class Sheet:
     name: str
     client: str | None = None
     label: str | None = None
+    depth: int | None = None
 
     @property
     def notes(self) -> list[str]:
@@ -96,16 +97,17 @@ Opener = Callable[[], Sheet]
 
 
 def open_file(file: files.File, reading: Reading) -> Sheet:
-    return Sheet(read_cells(file, reading), file.name, file.client, file.label)
+    return Sheet(read_cells(file, reading), file.name, file.client, file.label, file.depth)
 
 
-def openers(data: Any, reading: Reading, client: str | None = None) -> list[Opener]:
+def openers(data: Any, reading: Reading, client: str | None = None, depth: int | None = None) -> list[Opener]:
     """A function for each sheet, so that large recordings are in memory as text only a few at a time."""
     if isinstance(data, Sheet):
         return [lambda: data]
     if isinstance(data, str | os.PathLike):
         found = [
-            dataclasses.replace(file, client=client or file.client) for file in files.find(os.fspath(data))
+            dataclasses.replace(file, client=client or file.client)
+            for file in files.find(os.fspath(data), depth)
         ]
         return [functools.partial(open_file, file, reading) for file in found]
     if isinstance(data, Mapping) and data and client is None:
