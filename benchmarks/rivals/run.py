@@ -28,14 +28,14 @@ SHOWN = [
 
 
 def measure(bench: Bench, name: str, full: bool) -> dict[str, Any]:
-    """Unless `full`, all 50 rounds go to tffu's command, and to the quick rivals on the quick workloads."""
-    simulator, is_main = SIMULATORS[name], bench.workload in MAIN_WORKLOADS
+    """Unless `full`, all 50 rounds are run only where they take seconds, and by tffu's own command."""
+    simulator = SIMULATORS[name]
     settings = simulator.best_settings(bench.workload)
-    if simulator.script == "sim_tffu.py":
-        row = bench.simulate(name, settings, SCORED_ROUND)
-        return row | bench.tffu_command(**settings) if full or (is_main and name == OURS) else row
-    is_quick = name in ("pfl", "bare-torch") and is_main and bench.workload != "mnist"
-    return bench.simulate(name, settings, WHOLE_ROUNDS if full or is_quick else SCORED_ROUND)
+    is_quick = bench.workload in ("adult-10", "adult-500") and name not in ("stock-tff", "flower")
+    row = bench.simulate(name, settings, WHOLE_ROUNDS if full or is_quick else SCORED_ROUND)
+    if "engine" in settings and (full or (name == OURS and bench.workload in MAIN_WORKLOADS)):
+        row |= bench.tffu_command(settings["engine"])
+    return row
 
 
 def measurements(cells: dict[str, list[str]], full: bool, folder: Path) -> Iterator[dict[str, Any] | None]:
@@ -76,9 +76,10 @@ def parse_arguments() -> argparse.Namespace:
         default=HERE.parent / "results" / "rivals.csv",
         help="rows that are measured again are replaced, and the others kept",
     )
+    options = parser.parse_args()
     if not can_confine():
         parser.error("the rivals run only in a network namespace: this needs unshare, ip and user namespaces")
-    return parser.parse_args()
+    return options
 
 
 def main() -> int:
@@ -106,6 +107,8 @@ def main() -> int:
         for table in (results[SHOWN], ratios(results)):
             if len(table):
                 print(table.to_string(index=False, float_format="{:.4g}".format), end="\n\n")
+        if disturbed := int((results["cores_busy_before"] > 0.25).sum()):
+            print(f"Other programs were computing before {disturbed} of these rows: measure those again.")
     return int(failed)
 
 

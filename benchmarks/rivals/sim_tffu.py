@@ -9,11 +9,14 @@ import tffu
 def main(job: Job) -> None:
     workload = WORKLOADS[job.workload]
     tffu.configure()
-    run = tffu.train(workload.data, rounds=job.rounds, **job.settings, **workload.tffu_options())
+    # The history's seconds leave evaluation out.
+    options = workload.tffu_options() | job.settings | {"rounds": job.rounds, "eval_every": job.scored_round}
+    run = tffu.train(workload.data, **options)
     summary = run.summary()
     assert summary["engine"] == job.settings["engine"]
     assert summary["train_rows"] == job.sizes().sum(), "the rivals have other rows"
-    job.reply(seconds=run.history["seconds"].tolist(), accuracy=summary["test_accuracy"])
+    history = run.history.set_index("round")
+    job.reply(seconds=history["seconds"].tolist(), accuracy=history["test_accuracy"][job.scored_round])
 
 
 if __name__ == "__main__":
