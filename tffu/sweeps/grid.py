@@ -82,6 +82,8 @@ def _stage_settings(stage: str, tables: Any) -> list[Settings]:
     for settings in combinations:
         for name in sorted(settings.keys() - fields.keys() - extra):
             raise unknown(f"option in [{stage}]", name, [*extra, *fields])
+        for name in sorted(settings.keys() & {"workers", "scheduler", "original"}):
+            raise InputError(f"{name} has no place in [{stage}]: the sweep itself sees to it.")
         if stage == "train" and settings.get("data") is None:
             raise InputError("Name the data in [train].")
         sort_into({name: settings[name] for name in settings.keys() - extra}, *groups)

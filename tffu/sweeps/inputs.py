@@ -6,12 +6,13 @@ from typing import Any, NamedTuple
 
 import pooch
 
-import tffu
-from tffu.data import Dataset
+from tffu.data import Dataset, Reading, Splitting, load
 from tffu.errors import InputError
+from tffu.options.training import Training
 from tffu.plugins import import_named
 from tffu.sweeps.fingerprints import fingerprint
 from tffu.sweeps.grid import LABELS, Cell, Settings, reading_keys
+from tffu.workflows.parties import FILES, read_parties
 
 _NAME_FILES = ("model", "schema", "rows", "requests")
 _NAME_CODE = ("model", "method", "privacy")
@@ -64,7 +65,7 @@ class Inputs:
         settings = {name: given[name] for name in sorted(given) if name != LABELS.get(stage)}
         if "data" in settings:
             reading = {name: settings.pop(name) for name in sorted(reading_keys(given, cell.function))}
-            settings["data"] = self._dataset(settings["data"], reading, settings.get("parties") == "files")
+            settings["data"] = self._dataset(settings["data"], reading, settings.get("parties") == FILES)
         if cell.function is None:
             settings = {name: _fetched(name, value) for name, value in settings.items()}
         return {name: self.share(value) for name, value in settings.items()}
@@ -72,7 +73,11 @@ class Inputs:
     def _dataset(self, data: Any, reading: Settings, joined: bool) -> Dataset:
         key = fingerprint([self.key_of(data), list(reading), [*map(self.key_of, reading.values())], joined])
         if key not in self._datasets:
-            self._datasets[key] = (tffu.join_parties if joined else tffu.load)(data, **reading)
+            self._datasets[key] = (
+                read_parties(data, Reading(**reading), Splitting(), Training())[0]
+                if joined
+                else load(data, **reading)
+            )
             self.notes |= dict.fromkeys(self._datasets[key].notes)
         return self._datasets[key]
 
