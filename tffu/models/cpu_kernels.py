@@ -1,0 +1,114 @@
+"""The same convolutions and max pooling, arranged so that TensorFlow's CPU kernels run them faster.
+
+Three rearrangements, each an identity, apply to stock layers in any model:
+TensorFlow's MaxPoolGrad has no vectorised CPU kernel, so pooling by two is an elementwise maximum;
+a bias and a ReLU commute with that maximum, so they follow it, on a fraction of the values;
+and a convolution with few filters leaves most vector lanes idle, so it takes two columns at a time.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from keras import activations, layers
+
+from tffu.models import stateless
+
+_FEW_FILTERS = 8
+
+
+def rearrange(model: tf.keras.Model) -> None:
+    """Change how the layers of `model`, a private copy, compute. Their configuration stays as it is."""
+    every = stateless.layers_of(model)
+    # A model with several outputs could expose a convolution that also feeds a pool.
+    simple = all(len(getattr(layer, "outputs", None) or ()) <= 1 for layer in every)
+    for layer in every:
+        if _is_plain_convolution(layer):
+            vars(layer)["convolution_op"] = functools.partial(_convolve, layer.convolution_op, layer.padding)
+        elif _is_pool_by_two(layer):
+            source = _only_source(layer) if simple else None
+            if source is not None and _is_plain_convolution(source) and _commutes_with_maximum(source):
+                vars(source)["call"] = functools.partial(_convolve_only, source)
+                vars(layer)["call"] = functools.partial(_pool_then_finish, layer.pool_size, source)
+            else:
+                vars(layer)["call"] = functools.partial(_pool, layer.pool_size)
+
+
+def _is_plain_convolution(layer: Any) -> bool:
+    return (
+        type(layer) in (layers.Conv1D, layers.Conv2D)
+        and set(layer.strides) == set(layer.dilation_rate) == {layer.groups} == {1}
+        and (layer.data_format, layer.padding != "causal") == ("channels_last", True)
+    )
+
+
+def _is_pool_by_two(layer: Any) -> bool:
+    return (
+        type(layer) in (layers.MaxPool1D, layers.MaxPool2D)
+        and layer.strides == layer.pool_size
+        and set(layer.pool_size) <= {1, 2, 4}
+        and (layer.data_format, layer.padding) == ("channels_last", "valid")
+    )
+
+
+def _commutes_with_maximum(convolution: Any) -> bool:
+    return convolution.activation in (activations.relu, activations.linear) and not convolution.activity_regularizer
+
+
+def _only_source(layer: Any) -> Any:
+    """The layer before, if each of the two is connected to the other alone."""
+    if len(layer.inbound_nodes) != 1:
+        return None
+    source = layer.inbound_nodes[0].inbound_layers
+    return source if len(source.inbound_nodes) == len(source.outbound_nodes) == 1 else None
+
+
+def _convolve_only(convolution: Any, inputs: tf.Tensor) -> tf.Tensor:
+    return convolution.convolution_op(inputs, convolution.kernel)
+
+
+def _pool_then_finish(sizes: tuple[int, ...], convolution: Any, inputs: tf.Tensor) -> tf.Tensor:
+    pooled = _pool(sizes, inputs)
+    return convolution.activation(tf.nn.bias_add(pooled, convolution.bias) if convolution.use_bias else pooled)
+
+
+def _pool(sizes: tuple[int, ...], inputs: tf.Tensor) -> tf.Tensor:
+    shape = inputs.shape.as_list()
+    if None in shape[1:]:
+        return tf.nn.max_pool(inputs, sizes, sizes, "VALID")
+    for axis, size in enumerate(sizes, 1):
+        if spare := shape[axis] % size:
+            inputs = tf.split(inputs, [shape[axis] - spare, spare], axis)[0]
+        inner = tf.TensorShape(shape[axis + 1 :]).num_elements()
+        for _ in range(size // 2):
+            inputs = _larger_of_pairs(tf.reshape(inputs, [-1, 2, inner]))
+        shape[axis] //= size
+        inputs = tf.reshape(inputs, [-1, *shape[1:]])
+    return inputs
+
+
+@tf.custom_gradient
+def _larger_of_pairs(pairs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], tf.Tensor]]:
+    first, second = tf.unstack(pairs, axis=1)
+
+    def gradient(upstream: tf.Tensor) -> tf.Tensor:
+        to_first = upstream * tf.cast(first >= second, upstream.dtype)
+        return tf.stack([to_first, upstream - to_first], axis=1)
+
+    return tf.maximum(first, second), gradient
+
+
+def _convolve(stock: Callable[..., tf.Tensor], padding: str, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+    *rows, taps, channels, filters = kernel.shape
+    width = inputs.shape[-2]
+    known = inputs.shape.rank == kernel.shape.rank and None not in inputs.shape[1:]
+    # The kernel and its shift by one must fill whole pairs, and so must "same" padding.
+    fits = known and width % 2 == 0 and taps % (4 if padding == "same" else 2) == 1
+    if filters > _FEW_FILTERS or not fits:
+        return stock(inputs, kernel)
+    before = [[0, 0]] * len(rows)
+    shifted = [tf.pad(kernel, [*before, [shift, 1 - shift], [0, 0], [0, 0]]) for shift in (0, 1)]
+    paired = tf.reshape(tf.concat(shifted, axis=-1), [*rows, (taps + 1) // 2, 2 * channels, 2 * filters])
+    outputs = stock(tf.reshape(inputs, [-1, *inputs.shape[1:-2], width // 2, 2 * channels]), paired)
+    return tf.reshape(outputs, [-1, *outputs.shape[1:-2], 2 * outputs.shape[-2], filters])
