@@ -38,6 +38,7 @@ class Run:
     path: Path | None = None
     data: Any = None  # the data itself, or where it is now; or its Federation, once restored
     original: "Run | None" = None
+    audit: dict[str, Any] | None = None  # see `audits`, which keeps it beside the manifest
 
     def __repr__(self) -> str:
         shown = {key: self.results.get(key) for key in ("method", "test_accuracy")}
@@ -98,10 +99,13 @@ class Run:
 
     def save(self, path: str | os.PathLike) -> "Run":
         """Write the run to a new folder, atomically."""
+        from tffu.runs.audits import keep_audit
         from tffu.runs.saving import save
 
         save(self, Path(path))
         self.path = Path(path)
+        if self.audit is not None:
+            keep_audit(self, self.audit)
         return self
 
 

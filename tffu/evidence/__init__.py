@@ -1,0 +1,1 @@
+"""Evidence of forgetting: attacks, the distance to retraining, and a verdict."""

@@ -1,0 +1,135 @@
+"""The `audit` verb."""
+
+import dataclasses
+import statistics
+from pathlib import Path
+from typing import Any
+
+from tffu.errors import InputError
+from tffu.evidence import references
+from tffu.evidence.audit import Audit
+from tffu.evidence.case import Case
+from tffu.evidence.findings import examine
+from tffu.evidence.references import Order, Reference
+from tffu.options.auditing import Auditing
+from tffu.options.base import sort_into
+from tffu.runs.audits import keep_audit
+from tffu.runs.run import Run
+from tffu.runs.saving import RunLike, open_run
+from tffu.workflows import progress as display
+
+
+def audit(run: RunLike, *, progress: bool = False, **options: Any) -> Audit:
+    """Compare a run that forgot with its original and with retraining, and keep the result with the run.
+
+    The options are the fields of `Auditing`.
+    """
+    (auditing,) = sort_into(options, Auditing)
+    run = open_run(run)
+    original = original_of(run, auditing.original)
+    case, examined = case_of(run, original)
+    retrains, shadows = _orders(run, original, case, auditing)
+    with display.bar("reference models", len(retrains + shadows), progress, unit="model") as bar:
+        trained = references.obtain(retrains + shadows, original, auditing, bar.update)
+    retrained = trained[: len(retrains)]
+    findings = examine(
+        case,
+        original.model if examined else run.model,
+        run.model,
+        [reference.model for reference in retrained],
+        list(map(references.as_shadow, shadows, trained[len(retrains) :])),
+    )
+    if not examined:
+        findings |= {"original": dict.fromkeys(findings["original"]), "original_checks": []}
+        findings["clients"] = [{**client, "original": None} for client in findings["clients"]]
+    summary = {
+        **findings,
+        "proof": False,
+        "method": run.results.get("method"),
+        "forgotten_rows": len(case.forgotten) + case.erased,
+        "erased_rows": case.erased,
+        "forgotten_columns": sorted(original.model.encoder.groups.keys() - run.model.encoder.groups.keys()),
+        "retrains": len(retrains),
+        "shadows": len(shadows),
+        **_cost(run, retrained),
+        "notes": _notes(run, case, findings, examined),
+    }
+    try:
+        keep_audit(run, summary)
+    except InputError as error:
+        summary["notes"].append(f"The audit was not saved. {error}")
+    return Audit(summary)
+
+
+def original_of(run: Run, given: RunLike | None = None) -> Run:
+    """The run that had not yet forgotten."""
+    if not run.deletions:
+        raise InputError(
+            "This private run came without its owner-only folder, so it cannot be audited."
+            if run.roster is None
+            else "This run has forgotten nothing. Audit the run that `forget` made."
+        )
+    if given is None and run.original is not None:
+        return run.original
+    parent = run.parent or {}
+    path = parent.get("path") if given is None else given
+    if path is None or (given is None and not Path(path).exists()):
+        where = f"is no longer at {path}" if path else "was never saved"
+        raise InputError(f"The audit needs the original run, which {where}. Name it with --original.")
+    original = open_run(path, model=run.model.blueprint if run.model.blueprint.given else None)
+    if given is None and original.id != parent["id"]:
+        raise InputError(f"{path} is now another run than the original. Name that with --original.")
+    return original
+
+
+def case_of(run: Run, original: Run) -> tuple[Case, bool]:
+    """The case, and whether the original can be run: not if a column that it reads has been erased."""
+    if original.roster is None:
+        raise InputError("The original came without its owner-only folder, which the audit needs.")
+    after, encoder = run.federation, original.model.encoder
+    if (encoder.kind, original.roster.clients) != (
+        after.encoder.kind,
+        after.clients[: len(original.roster.clients)],
+    ):
+        raise InputError("The run given as --original was trained on other data.")
+    examined = encoder.kind != "table" or encoder.groups.keys() <= set(after.dataset.columns)
+    case = Case.of(original.roster, encoder if examined else after.encoder, after, run.settings.backdoor)
+    if not examined:
+        case = dataclasses.replace(case, before=after, erased=case.erased + len(case.forgotten))
+    elif not (len(case.affected) or case.erased):
+        raise InputError(
+            "This run has forgotten nothing that its original was trained on. Name the run from before the "
+            "request with --original."
+        )
+    return case, examined
+
+
+def _orders(run: Run, original: Run, case: Case, auditing: Auditing) -> tuple[list[Order], list[Order]]:
+    retrains = references.retrains(run.retraining(), case.after, auditing.retrains)
+    count = auditing.shadows if len(case.forgotten) else 0
+    return retrains, references.shadows(original.retraining(), case.for_attacks(), count)
+
+
+def _cost(run: Run, retrained: list[Reference]) -> dict[str, Any]:
+    own = {name: run.results.get(name) for name in ("seconds", "transfers")}
+    seconds = statistics.median(reference.seconds for reference in retrained)
+    return {
+        "speedup": seconds / own["seconds"] if own["seconds"] else None,
+        "cost": {"unlearned": own, "retrained": {"seconds": seconds, "transfers": retrained[0].transfers}},
+    }
+
+
+def _notes(run: Run, case: Case, findings: dict[str, Any], examined: bool) -> list[str]:
+    notes = {
+        f"{case.erased:,} forgotten rows were erased from the data, so accuracy, distance and attacks on "
+        "them cannot be measured.": case.erased and examined,
+        "A forgotten column was erased from the data, so the original cannot be run.": not examined,
+        "Columns were forgotten, so distance is measured on every training row, and membership attacks do "
+        "not apply.": case.columns and not len(case.forgotten),
+        "No test rows are of the forgotten rows' classes, so the membership attacks have no non-members.": len(
+            case.forgotten
+        )
+        and findings["attack_rows"] is None,
+        "This audit reads raw rows. It is outside the privacy guarantee: do not publish it.": run.privacy,
+    }
+    return [note for note, applies in notes.items() if applies]
