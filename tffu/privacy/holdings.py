@@ -1,7 +1,7 @@
 """Everything that a private run has paid for: its schema, its releases and its ledger."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -43,15 +43,21 @@ class Holdings:
         released = releases.from_arrays(files["releases.npz"]) if "releases.npz" in files else {}
         return cls(schema, Ledger.from_json(ledger), released, figures)
 
-    def keeping(self, clients: set[str]) -> "Holdings":
-        """With only these clients' releases."""
-        return dataclasses.replace(
-            self, releases={k: own for k, own in self.releases.items() if k in clients}
-        )
+    def without(self, federation: Federation, changed: Iterable[str], settings: Training) -> "Holdings":
+        """Without the releases that no longer match the federation's rows or columns."""
+        columns = list(federation.encoder.groups)
+        changed = set(changed)
+        outdated = bool(settings.parties and changed)
+        kept = {
+            client: own
+            for client, own in self.releases.items()
+            if not outdated and client not in changed and own.values.shape[1] == len(columns)
+        }
+        return dataclasses.replace(self, schema=self.schema and self.schema.select(columns), releases=kept)
 
     def completed(self, terms: Terms, settings: Training, federation: Federation) -> "Holdings":
         """With a fresh, charged release from each client that has training rows and no release."""
-        held = {federation.clients[at]: rows for at, rows in rows_by_client(federation).items()}
+        held = holders(settings, federation)
         due = {client: rows for client, rows in held.items() if client not in self.releases}
         ledger, figures = self.ledger.charged(due, "release", terms.cost), dict(self.figures)
         if not due:
@@ -66,6 +72,13 @@ class Holdings:
                 importances = np.zeros(0) if release.importances is None else release.importances
                 fresh[client] = Released(release.table.values, release.table.labels, importances)
         return Holdings(self.schema, ledger, {k: fresh.get(k) or self.releases[k] for k in held}, figures)
+
+
+def holders(settings: Training, federation: Federation) -> dict[str, np.ndarray]:
+    """The training rows of each one that releases. Parties hold the same rows, so they release as one."""
+    if settings.parties:
+        return {"all parties": federation.rows()}
+    return {federation.clients[at]: rows for at, rows in rows_by_client(federation).items()}
 
 
 def _paper_releases(
@@ -85,6 +98,9 @@ def _paper_releases(
             importances = local_importances.explain_network(
                 options.explainer or "shap", model.network, weights, clean, rows, settings.seed
             )
+            for own in (settings.parties or {}).values():  # each party's importances sum to 1
+                places = np.isin(list(clean.encoder.groups), own)
+                importances[places] /= importances[places].sum() or 1
         relief = importances if len(importances) else np.zeros(values.shape[1])
         scales = paper.noise_scales(values[rows], relief, terms.budget.epsilon, options.units or "raw")
         noisy = paper.add_noise(values[rows], scales, terms.entropy.generator())

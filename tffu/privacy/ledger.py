@@ -37,6 +37,9 @@ class Ledger:
             totals.append((math.fsum(epsilons), math.fsum(deltas)))
         return Budget(*(float(f"{max(part):.12g}") for part in zip(*totals, (0.0, 0.0))))
 
+    def paid_for(self, purpose: str) -> bool:
+        return any(charge.purpose == purpose for own in self.charges.values() for charge in own)
+
     def to_json(self) -> dict[str, list[dict[str, Any]]]:
         return {name: [charge._asdict() for charge in own] for name, own in self.charges.items()}
 

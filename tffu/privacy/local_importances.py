@@ -75,10 +75,20 @@ def tracking(algorithm: Algorithm, explainer: str, every: int) -> Algorithm:
             found = explain_network(explainer, network, weights, federation, rows, settings.seed)
             return dict(zip(federation.encoder.groups, found.tolist()))
 
+        def by_party(weights: Weights) -> dict[str, dict[str, float]]:
+            found = explain_network(explainer, network, weights, federation, federation.rows(), settings.seed)
+            named = pd.Series(found, list(federation.encoder.groups))
+            own = {party: named[list(columns)] for party, columns in settings.parties.items()}
+            return {party: (part / (part.sum() or 1)).to_dict() for party, part in own.items()}
+
         def next_(state: Any, number: int) -> tuple[Any, dict[str, Any]]:
             weights = rounds.weights(state)
             state, figures = rounds.next(state, number)
-            if number == 0 or (number + 1) % every == 0:
+            if number and (number + 1) % every:
+                return state, figures
+            if settings.parties:
+                figures["importances"] = by_party(rounds.weights(state))
+            else:
                 held = rows_by_client(federation).items()
                 figures["importances"] = {federation.clients[at]: explained(weights, own) for at, own in held}
             return state, figures

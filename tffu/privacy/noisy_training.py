@@ -16,8 +16,8 @@ from tffu.options.training import Training
 from tffu.privacy import accounting, dpsgd
 from tffu.privacy.terms import Terms
 
-N = dict(clip=2.0, rounds=20, unit=600, top=8.0, power=0.75, batch=256, fclip=1.0, decay=1.0)
-DEFAULT_CLIPS = {"dpsgd": 2.0, "dp-fedavg": 0.5}
+N = dict(rounds=20, unit=400, top=12.0, power=0.75, batch=256, decay=1.0)
+DEFAULT_CLIPS = {"dpsgd": 1.0, "dp-fedavg": 0.5}
 
 
 def usable(federation: Federation) -> Federation:
@@ -58,7 +58,8 @@ def with_defaults(
 ) -> Training:
     """DP-SGD wants large batches, and steps as long as its noise allows. It reads only the public sizes."""
     if federation.dataset.kind == "table" and "model" not in named:  # fewer weights take less noise
-        settings = dataclasses.replace(settings, model="logistic")
+        rate = settings.learning_rate or (0.5 if settings.client_optimizer == "sgd" else None)
+        settings = dataclasses.replace(settings, model="logistic", learning_rate=rate)
     if terms.name != "dpsgd":
         return settings
     sizes = [len(rows) for rows in rows_by_client(federation).values()]

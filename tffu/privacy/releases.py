@@ -1,13 +1,14 @@
 """The clients' released rows: what a run saves, reuses and trains on."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from tffu.data import Column, Dataset, Encoder, Federation, Role
+from tffu.data import Column, Dataset, Encoder, Federation, Role, hashing
 from tffu.data.dataset import describe_rows
 from tffu.privacy.schema import Schema
 from tffu.privacy.table import Table
@@ -50,30 +51,27 @@ def steering(releases: Releases, names: Iterable[str]) -> dict[str, dict[str, fl
     }
 
 
-def federation_of(
-    releases: Releases, encoder: Encoder, schema: Schema | None, layout: Any = None
-) -> Federation:
+def federation_of(releases: Releases, encoder: Encoder, schema: Schema | None, batch_size: int) -> Federation:
     """A federation of released rows alone, encoded as `encoder` encodes real ones.
 
     Without a schema the values are the paper's: noisy numbers, also where a column holds categories.
     """
-    values, labels = (np.concatenate(part) for part in list(zip(*releases.values()))[:2])
-    client = np.repeat(np.arange(len(releases)), [len(own.labels) for own in releases.values()])
+    values = np.concatenate([own.values for own in releases.values()])
+    labels = np.concatenate([own.labels for own in releases.values()])
+    sizes = np.array([len(own.labels) for own in releases.values()])
+    client = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
+    # A last batch of a few noisy rows would jolt the model just before it is sent, so it is left out.
+    whole = np.where(sizes > 8 * batch_size, sizes - sizes % batch_size, sizes)
+    used = np.flatnonzero(hashing.occurrence(client) < whole[client])
     # Releases vary in size and XLA compiles for each, so unused rows fill the table to one of a few sizes.
-    size = 2 ** int(np.ceil(np.log2(len(labels))))
-    rows, role = (
-        np.arange(size) % len(labels),
-        np.where(np.arange(size) < len(labels), Role.TRAIN, Role.UNUSED),
-    )
+    rows = np.resize(used, 2 ** math.ceil(math.log2(len(used))))
+    role = np.where(np.arange(len(rows)) < len(used), Role.TRAIN, Role.UNUSED).astype(np.int8)
     if schema is None:
         features = pd.DataFrame(values[rows], columns=list(encoder.groups))
-        encoder = dataclasses.replace(
-            encoder, columns=tuple(Column(c.name, c.center, c.scale) for c in encoder.columns)
-        )
+        numbers = tuple(Column(column.name, column.center, column.scale) for column in encoder.columns)
+        encoder = dataclasses.replace(encoder, columns=numbers)
     else:
         features = Table(schema, values[rows], labels[rows]).features()
     label = pd.Categorical.from_codes(labels[rows], encoder.classes)
-    dataset = Dataset(
-        "table", features, describe_rows(np.arange(size, dtype=np.uint64), label=label), layout=layout or {}
-    )
-    return Federation(dataset, tuple(releases), client[rows].astype(np.int32), role.astype(np.int8), encoder)
+    dataset = Dataset("table", features, describe_rows(np.arange(len(rows), dtype=np.uint64), label=label))
+    return Federation(dataset, tuple(releases), client[rows], role, encoder)

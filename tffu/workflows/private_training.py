@@ -2,20 +2,25 @@
 
 import dataclasses
 import json
+import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from tffu.data import Encoder, Federation, Role, federate
 from tffu.engines.fitting import Algorithm, Fit
-from tffu.engines.horizontal import horizontal, rows_by_client
+from tffu.engines.horizontal import horizontal
 from tffu.engines.settings import check_class_weights, resolve
+from tffu.engines.vertical import vertical
 from tffu.errors import InputError
 from tffu.options.base import flag
 from tffu.options.privacy import Privacy
+from tffu.options.reading import Reading, Splitting
 from tffu.options.training import Training
 from tffu.privacy import local_importances, noisy_training, paper, releases
-from tffu.privacy.holdings import Holdings
+from tffu.privacy.holdings import Holdings, holders
+from tffu.privacy.ledger import Ledger
 from tffu.privacy.schema import read_schema
 from tffu.privacy.terms import Terms, agree, find_schema, register
 from tffu.runs import folder
@@ -52,7 +57,9 @@ def _train_and_explain(job: Job) -> Run:
     federation, settings = (
         training.prepare_further(job, job.earlier) if job.earlier else training.prepare(job)
     )
-    fitted = training.fit_job(job, settings, federation, algorithm=_on(federation, job.privacy, horizontal))
+    fitted = training.fit_job(
+        job, settings, federation, algorithm=_on(federation, job.privacy, _plain(settings))
+    )
     tracked = local_importances.taken_from(fitted.history)
     run = training.finished(job, settings, federation, fitted)
     run.attachments[local_importances.TRACKED] = tracked
@@ -66,11 +73,11 @@ def _begin(job: Job) -> tuple[Terms, Holdings, Training, Federation]:
         federate(dataset, job.splitting, settings.seed, Encoder.unfitted(dataset))
     )
     dataset, rows = federation.dataset, federation.rows()
-    terms = agree(options, dataset, len(rows), len(federation.clients))
+    terms = agree(options, dataset, len(rows), len(federation.clients), bool(settings.parties))
     holdings = _waiting(job, terms, federation)
     if holdings is None:
         schema = None if terms.kind.how == "paper" else find_schema(terms, dataset, rows)
-        holdings = Holdings(schema, terms.opening_ledger(_payers(terms, federation)))
+        holdings = Holdings(schema, terms.opening_ledger(_payers(terms, settings, federation)))
 
     if holdings.schema is None:
         encoder = paper.as_numbers(Encoder.fit(dataset, rows), dataset.features.iloc[:1])[0]
@@ -109,21 +116,39 @@ def _go_on(job: Job, earlier: Run) -> tuple[Terms, Holdings, Training, Federatio
     assert earlier.roster is not None
     rows = federation.rows()
     added = rows[~np.isin(federation.dataset.rows["id"].to_numpy()[rows], earlier.roster.ids)]
-    unchanged = set(federation.clients) - {
-        federation.clients[at] for at in np.unique(federation.client[added])
-    }
-    return terms, _waiting(job, terms, federation) or holdings.keeping(unchanged), settings, federation
+    changed = [federation.clients[at] for at in np.unique(federation.client[added])]
+    holdings = _waiting(job, terms, federation) or holdings.without(federation, changed, settings)
+    return terms, holdings, settings, federation
 
 
 def reopened(run: Run, federation: Federation, changes: dict[str, Any]) -> tuple[Terms, Holdings]:
     """The terms of a private run's next release, and what it has paid for so far."""
     assert run.privacy is not None
     options = Privacy(**{**run.privacy["options"], **changes})
-    terms = agree(
-        options, federation.dataset, len(federation.rows()), len(federation.clients), has_schema=True
-    )
+    sizes = len(federation.rows()), len(federation.clients)
+    terms = agree(options, federation.dataset, *sizes, vertical=bool(run.settings.parties), has_schema=True)
     figures = {name: value for name, value in run.results["privacy"].items() if name in _FIGURES}
     return terms, Holdings.from_files(run.attachments, run.privacy["ledger"], figures)
+
+
+def afresh(settings: Training, progress: bool = False) -> Job:
+    """A job that trains from scratch and keeps nothing on disk."""
+    began = time.perf_counter()
+    return Job(None, Reading(), Splitting(), settings, Privacy(), None, frozenset(), None, progress, began)
+
+
+def retrainer(run: Run) -> Callable[[Training, Federation], Fit]:
+    """Like `fit`, under the run's mechanism with fresh noise. Nothing is charged: never publish the models."""
+    terms, holdings = reopened(run, run.federation, {"explain_every": 0})
+    unpaid = Holdings(holdings.schema, Ledger())
+
+    def train(settings: Training, federation: Federation) -> Fit:
+        settings = resolve(settings, federation.encoder)
+        return spend(afresh(settings), terms, unpaid.without(federation, (), settings), settings, federation)[
+            2
+        ]
+
+    return train
 
 
 def spend(
@@ -139,7 +164,7 @@ def spend(
             before = holdings.figures.get("person_epsilon", None if holdings.ledger.charges else 0.0)
             total = None if before is None or not terms.cost else before + figures["person_epsilon"]
             figures["person_epsilon"] = total
-        ledger = holdings.ledger.charged(_payers(terms, federation), "training", terms.cost)
+        ledger = holdings.ledger.charged(_payers(terms, settings, federation), "training", terms.cost)
         holdings, trained_on = dataclasses.replace(holdings, ledger=ledger, figures=figures), federation
     else:
         holdings = holdings.completed(terms, settings, federation)
@@ -147,8 +172,10 @@ def spend(
         if holdings.schema is None and job.earlier is None:
             noisy = np.concatenate([own.values for own in holdings.releases.values()])
             federation = federation.with_encoder(paper.standardising(federation.encoder, noisy))
-        algorithm = horizontal
-        trained_on = releases.federation_of(holdings.releases, federation.encoder, holdings.schema)
+        algorithm = _plain(settings)
+        trained_on = releases.federation_of(
+            holdings.releases, federation.encoder, holdings.schema, settings.batch_size
+        )
     fitted = training.fit_job(job, settings, federation, algorithm=_on(trained_on, terms.options, algorithm))
     return holdings, federation, fitted
 
@@ -160,10 +187,14 @@ def _on(rows: Federation, options: Privacy, algorithm: Algorithm) -> Algorithm:
     return lambda settings, _, network: algorithm(settings, rows, network)
 
 
-def _payers(terms: Terms, federation: Federation) -> list[str]:
+def _plain(settings: Training) -> Algorithm:
+    return vertical if settings.parties else horizontal
+
+
+def _payers(terms: Terms, settings: Training, federation: Federation) -> list[str]:
     if terms.protects == "client":  # their names would tell who took part
         return ["every client"]
-    return [federation.clients[at] for at in rows_by_client(federation)]
+    return list(holders(settings, federation))
 
 
 def stamped(run: Run, terms: Terms, holdings: Holdings) -> Run:
