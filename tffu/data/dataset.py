@@ -108,9 +108,9 @@ class Dataset:
         wanted = pd.Index([values.spell(name) for name in names], dtype=object).unique()
         chosen = rows["name"].isin(wanted).to_numpy()
         unmatched = wanted.difference(rows["name"][chosen], sort=False)
-        twice = rows[chosen].groupby("name")["file"].nunique().loc[lambda files: files > 1].index
-        for name in twice[:1]:
-            raise InputError(f"{name!r} names a row in several files. Add --client to say whose it is.")
+        owners = rows.loc[chosen, ["name", "file", "client"]].drop_duplicates()
+        for name in owners["name"][owners["name"].duplicated()][:1]:
+            raise InputError(f"{name!r} names rows of several clients. Add --client to say whose it is.")
         by_file = rows.reset_index(drop=True).groupby("file", observed=True).indices if len(unmatched) else {}
         first, last = rows["line"].to_numpy(), rows["last_line"].to_numpy()
         for name in unmatched:

@@ -1,6 +1,7 @@
 """Finding the files behind a path, folder, zip or pattern, and getting their bytes."""
 
 import bz2
+import collections
 import dataclasses
 import difflib
 import glob
@@ -97,7 +98,9 @@ def members(path: Path) -> list[File]:
 
 def find(data: str, depth: int | None = None) -> list[File]:
     """`depth` is that of an earlier reading, which still holds once a single client is left."""
-    path = Path(data).expanduser()
+    if not data:
+        raise InputError("The data's path is empty.")
+    path = Path(os.path.expanduser(data))
     if not path.exists():
         return _matching(path)
     if not path.is_dir() and path.suffix.lower() != ".zip":
@@ -119,6 +122,11 @@ def _owned(files: list[File], earlier: int | None = None) -> list[File]:
     at = next((at for at, names in enumerate(zip(*paths)) if len(set(names)) > 1), len(paths[0]) - 1)
     if earlier and -earlier <= len(paths[0]):
         at = min(at, len(paths[0]) + earlier)
+    for path, count in collections.Counter(paths).items():
+        if count > 1:
+            raise InputError(
+                f"{'/'.join(path)} is there in {count} formats. Name one file, or a pattern like *.csv."
+            )
     if {"train", "test"} <= {parts[at].casefold() for parts in paths}:
         raise InputError("'train' and 'test' are not clients. Give the one as DATA and the other as --test.")
     return [
@@ -169,6 +177,20 @@ def exists(data: Any) -> bool:
         return data in NAMES or Path(data).exists() or bool(find(os.fspath(data)))
     except InputError:
         return False
+
+
+def by_stem(data: Any) -> Any:
+    """A list of paths as a dict by file name, without its ending. Anything else is returned as it is."""
+    if not (
+        isinstance(data, list | tuple) and data and all(isinstance(path, str | os.PathLike) for path in data)
+    ):
+        return data
+    named = {File(Path(path), Path(path).name).unpacked_name.stem: path for path in data}
+    if len(named) < len(data):
+        raise InputError(
+            "Two of the files have the same name. Give their folder, or a pattern with {client}."
+        )
+    return named
 
 
 def absolute(data: Any) -> Any:

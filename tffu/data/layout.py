@@ -136,7 +136,7 @@ def _is_signal(cells: pd.DataFrame, free: list[str], roles: Mapping[str, Any]) -
     if len(cells) < 200 or not roles["label"] or len(free) > 200:
         return False
     label = _codes(cells, roles["label"])
-    if _short_run(label) < 50:
+    if _short_run(label) < 10:
         return False
     memory = []
     for name in free:
@@ -145,15 +145,28 @@ def _is_signal(cells: pd.DataFrame, free: list[str], roles: Mapping[str, Any]) -
             own = pd.Series(number)
             own -= own.groupby(label[: len(own)]).transform("mean")
             memory.append(own.autocorr() if own.std() > 0 else 0.0)
-    return len(memory) > len(free) / 2 and bool(np.median(memory) > 0.6)
+    return len(memory) > len(free) / 2 and bool(np.median(memory) > 0.4)
 
 
-def choose_features(cells: pd.DataFrame, roles: Mapping[str, Any]) -> tuple[dict[str, Any], list[str]]:
-    """The finished layout: each free column is a number, a category, or left out with a reason."""
+def choose_features(
+    cells: pd.DataFrame, roles: Mapping[str, Any], file: Any = 0
+) -> tuple[dict[str, Any], list[str]]:
+    """The finished layout: each free column is a number, a category, or left out with a reason.
+
+    `file` says which file each row is from: ids may start again in each, and for each client.
+    """
     layout: dict[str, Any] = {key: value for key, value in roles.items() if key != "free"} | {"columns": {}}
     notes, table = [], roles["kind"] == "table"
     kinds = {name: _kind(name, cells[name], table) for name in roles["free"]}
-    ids = [name for name, kind in kinds.items() if kind == "identifies rows" and table and not roles["id"]]
+    owners = pd.DataFrame({"file": file, "client": _codes(cells, roles["client"])})
+    ids = [
+        name
+        for name, kind in kinds.items()
+        if table
+        and not roles["id"]
+        and kind in ("identifies rows", "holds ids", "numbers the rows")
+        and not owners.assign(id=cells[name].to_numpy()).duplicated().any()
+    ]
     best_id = min(ids, key=lambda name: not IDENTIFIER.fullmatch(name), default=None)
     for name, kind in kinds.items():
         if kind in ("number", "category"):
@@ -196,6 +209,8 @@ def _kind(name: str, column: pd.Series, table: bool) -> str:
     """ "number", "category", or why the column is no feature."""
     if column.dtype == object and column.head(1_000).map(lambda cell: isinstance(cell, NESTED)).any():
         return "holds lists or objects"
+    if column.dtype.kind == "c":
+        return "holds complex numbers"
     if times.are_dates(column):
         return "holds dates"
     number, wrong = values.numbers_either_way(column)
@@ -211,7 +226,13 @@ def _kind(name: str, column: pd.Series, table: bool) -> str:
     distinct = len(pd.unique(known))
     unique = len(column) == column.nunique()
     if IDENTIFIER.fullmatch(name):
-        return "identifies rows" if unique else "holds ids" if distinct > 50 or not table else "category"
+        return (
+            "identifies rows"
+            if unique
+            else "holds ids"
+            if distinct > 50 or not table or _rises(known)
+            else "category"
+        )
     key = values.column_key(name)
     counter = (
         COUNTER.fullmatch(key)

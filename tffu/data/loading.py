@@ -13,7 +13,7 @@ import pandas as pd
 
 from tffu.data import named, parties, recordings, sheets, tabular, values
 from tffu.data.dataset import Dataset, concatenate
-from tffu.data.files import NAMES, absolute, exists
+from tffu.data.files import NAMES, absolute, by_stem, exists
 from tffu.data.layout import choose_features, choose_roles, spare_id
 from tffu.data.sheets import Opener, Sheet
 from tffu.errors import InputError
@@ -75,6 +75,7 @@ def read(
 
     `unlabelled` keeps the rows that have no label; `joined` takes a dict as parties, not clients.
     """
+    data = by_stem(data)
     name = data if isinstance(data, str) and data in NAMES else None
     test: Any = reading.test
     joined = joined or bool(layout and "parties" in layout and isinstance(data, Mapping))
@@ -206,7 +207,8 @@ def _read_table(
         loosely = {**roles, "columns": roles["free"], "dropped": roles["free"]}
         opened = [sheet.aligned(loosely) for sheet in opened]
         cells = pd.concat([sheet.cells for sheet in opened]) if opened[1:] else first.cells
-        roles, more = choose_features(cells, roles)
+        file = np.repeat(np.arange(len(opened)), [len(sheet.cells) for sheet in opened])
+        roles, more = choose_features(cells, roles, file)
         notes += more + [
             f"Left out {name!r}: {first.name} lacks it." for name in cells if name not in first.cells
         ]

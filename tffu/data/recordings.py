@@ -182,13 +182,16 @@ def recording(found: Sequence[Trace], layout: Mapping[str, Any], reading: Readin
                 f"The recordings have different rates: {_who(slowest)} has {slowest.rate:.3g} Hz and "
                 f"{_who(fastest)} {fastest.rate:.3g} Hz. Resample them all with --rate {slowest.rate:.3g}."
             )
-    streams = []
+    streams, changed = [], []
     for trace in found:
         if rate and trace.rate and not _alike(trace.rate, rate):
-            notes.append(f"Resampled {_who(trace)} from {trace.rate:.3g} Hz to {rate:g} Hz.")
+            changed.append(f"{_who(trace)} from {trace.rate:.3g} Hz")
             streams.append(resampled(trace.stream, trace.rate, rate))
         else:
             streams.append(trace.stream)
+    if changed:
+        more = f" and {len(changed) - 3:,} more" if changed[3:] else ""
+        notes.append(f"Resampled to {rate:g} Hz: {', '.join(changed[:3])}{more}.")
     if found[0].clock is None:
         streams = one_after_another(streams, 1 / (rate or 1.0))
     dataset = windows.windowed(
@@ -211,6 +214,6 @@ def _who(trace: Trace) -> str:
     stream = trace.stream
     return (
         stream.file
-        if stream.client is None or stream.client in stream.file
+        if stream.client is None or stream.file.split(".")[0] == stream.client
         else f"client {stream.client} in {stream.file}"
     )

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -55,16 +55,14 @@ def _by_party(data: Any, layout: Layout) -> Any:
     if isinstance(data, str | os.PathLike) and os.path.isdir(data):
         paths = [file.path for file in files.find(os.fspath(data)) if file.client in layout["parties"]]
         return _by_party(paths, layout) if paths else data
+    named = files.by_stem(data)
     if (
-        isinstance(data, Sequence)
-        and data
-        and all(isinstance(path, os.PathLike | str) for path in data)
-        and not isinstance(data, str)
+        named is not data
+        and len(named) == len(layout["parties"])
+        and named.keys() != layout["parties"].keys()
     ):
-        stems = [Path(path).name.split(".")[0] for path in data]
-        by_order = len(data) == len(layout["parties"]) and set(stems) != set(layout["parties"])
-        return dict(zip(layout["parties"] if by_order else stems, data))
-    return data
+        return dict(zip(layout["parties"], data))  # files of other names come in the parties' order
+    return named
 
 
 def load_for(encoder: Encoder, data: Any, layout: Layout | None = None, **reading: Any) -> Dataset:

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
-from tffu.data import hashing, limits, partitions
+from tffu.data import hashing, limits, partitions, values
 from tffu.data.dataset import Dataset
 from tffu.data.encoder import Encoder
 from tffu.data.federation import Federation
@@ -14,7 +14,7 @@ from tffu.errors import InputError
 from tffu.options.reading import Splitting
 
 MADE_UP_CLIENTS = 10
-BLOCK = 12  # windows that go to a made-up client together
+BLOCK = 6  # window lengths of signal that go to a made-up client together
 FEW_WINDOWS = 20
 
 
@@ -28,6 +28,9 @@ def federate(
     clients, client = assign_clients(dataset, splitting, seed)
     role = assign_roles(dataset, clients, client, splitting, seed)
     train = np.flatnonzero(role == Role.TRAIN)
+    idle = len(clients) - len(np.unique(client[train]))
+    if idle:
+        dataset = dataset.noting(f"Clients with no training rows: {idle:,} of {len(clients):,}.")
     if encoder is None:
         encoder = Encoder.fit(dataset, train)
     elif encoder.origin == "nothing":
@@ -53,10 +56,11 @@ def _check_classes(dataset: Dataset) -> None:
         raise InputError(
             f"Training needs two classes or more, and {column} has {len(classes)}: {', '.join(classes)}."
         )
-    if len(classes) > min(limits.CLASSES, max(20, len(dataset) // 2)):
+    measured = not values.numbers_either_way(pd.Series(classes))[1].any()
+    if len(classes) > min(limits.CLASSES, max(20, len(dataset) // (5 if measured else 2))):
         raise InputError(
-            f"{len(classes):,} different values in {column} are too many for classes (at most "
-            f"{limits.CLASSES:,}, and half the rows). Name the column of classes with --label."
+            f"{len(classes):,} different values in {column} are too many to be the classes of "
+            f"{len(dataset):,} rows (never over {limits.CLASSES:,}). Name the column of classes with --label."
         )
 
 
@@ -64,7 +68,8 @@ def assign_clients(dataset: Dataset, splitting: Splitting, seed: int) -> tuple[t
     """The data's own clients; those grouped whole into fewer; or made-up ones dealt by the partition."""
     owner, is_test = dataset.rows["client"], dataset.rows["is_test"].to_numpy()
     own = dataset.clients if owner[~is_test].notna().all() else ()
-    count = splitting.clients or len(own) or min(MADE_UP_CLIENTS, int(np.sum(~is_test)))
+    enough = int(np.sum(~is_test)) // (2 * FEW_WINDOWS if dataset.kind == "recording" else 1)
+    count = splitting.clients or len(own) or max(1, min(MADE_UP_CLIENTS, enough))
     made_up = tuple(map(str, range(count)))
     if splitting.partition or count > len(own):
         return made_up, _deal(dataset, count, splitting, seed).astype(np.int32)
@@ -78,7 +83,9 @@ def assign_clients(dataset: Dataset, splitting: Splitting, seed: int) -> tuple[t
 
 def _deal(dataset: Dataset, count: int, splitting: Splitting, seed: int) -> np.ndarray:
     """Windows are dealt in runs of neighbours, since those that overlap across clients are lost."""
-    size = int(np.clip(len(dataset) // (4 * count), 1, BLOCK)) if dataset.kind == "recording" else 1
+    size = 1
+    if dataset.kind == "recording" and dataset.layout["stride"] < dataset.shape[0]:
+        size = max(1, min(len(dataset) // (2 * count), BLOCK * dataset.shape[0] // dataset.layout["stride"]))
     leads = hashing.occurrence(dataset.rows["segment"].to_numpy()) % size == 0
     return partitions.deal(dataset, np.flatnonzero(leads), count, *splitting.scheme(), seed)[
         np.cumsum(leads) - 1

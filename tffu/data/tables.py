@@ -39,6 +39,8 @@ def read_cells(file: File, reading: Reading) -> pd.DataFrame:
 
 def from_frame(frame: pd.DataFrame, name: str) -> pd.DataFrame:
     """A user's DataFrame with text for column names. A named index becomes a column."""
+    if isinstance(frame.index, pd.DatetimeIndex) and frame.index.name is None:
+        frame = frame.rename_axis("timestamp")
     named = [level for level in frame.index.names if level is not None and level not in frame.columns]
     frame = frame.reset_index(named) if named else frame.copy(deep=False)
     frame.columns = [str(title).strip() for title in frame.columns]
