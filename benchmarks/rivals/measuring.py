@@ -136,7 +136,7 @@ class Bench:
         with tempfile.TemporaryDirectory() as scratch:
             options = {**workload.tffu_options(), "rounds": WHOLE_ROUNDS, "engine": engine}
             flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
-            tffu = Path(sys.executable).with_name("tffu")
-            command = [tffu, "train", workload.data, *flags, "--json", "--out", Path(scratch, "run")]
+            tffu = str(Path(sys.executable).with_name("tffu"))
+            command = [tffu, "train", workload.data, *flags, "--json", f"--out={scratch}/run"]
             usage = watch(command, Path(scratch, "log"))
         return {"whole_seconds": usage.seconds, "whole_is_extrapolated": False, "peak_mb": usage.peak_mb}

@@ -7,7 +7,7 @@ MAIN_WORKLOADS = ["adult-10", "adult-500", "hapt", "mnist"]
 _EACH = dict.fromkeys(MAIN_WORKLOADS, 1.0)
 
 # Title: the column, the simulators whose lowest figure is divided by tffu's, and the least ratio aimed at.
-COMPARISONS = {
+COMPARISONS: dict[str, tuple[str, list[str], dict[str, float]]] = {
     "round, Flower or pfl": (
         "round_seconds",
         ["flower", "pfl"],

@@ -52,11 +52,10 @@ SIMULATORS = {
     ),
     "pfl": Simulator(
         "sim_pfl.py",
-        # `balance` deals clients to processes by their size, at the price of a helper process for each.
+        # `balance` deals clients by size through helper processes: the median round was no faster with it.
         {**_TORCH, "fused": True, "balance": False},
         needs_torch=True,
-        by_workload={"unequal": {"balance": True}},
-        alternatives=(*_TORCH_ALTERNATIVES, {"fused": False}, {"balance": True}, {"balance": False}),
+        alternatives=(*_TORCH_ALTERNATIVES, {"fused": False}, {"balance": True}),
     ),
     "bare-torch": Simulator("sim_bare.py", _TORCH, needs_torch=True, alternatives=_TORCH_ALTERNATIVES),
 }
