@@ -1,7 +1,9 @@
 """Each command's arguments, and the library call that it makes."""
 
+import contextlib
 import pkgutil
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import tffu
@@ -36,8 +38,10 @@ def _opened(run: str, given: dict[str, Any]) -> Any:
     return tffu.open_run(run, data=_one(given.pop("data", None)), model=given.pop("model", None))
 
 
-def _train(data: list[str] | None = None, **given: Any) -> Any:
-    return tffu.train(_one(data), progress=True, **given)
+def _train(data: list[str] | None = None, tensorboard: str | None = None, **given: Any) -> Any:
+    logs = tensorboard and tffu.report.tensorboard_log(Path(tensorboard, Path(given["out"]).name))
+    with logs or contextlib.nullcontext() as log:
+        return tffu.train(_one(data), progress=True, on_round=log, **given)
 
 
 def _forget(run: str, **given: Any) -> Any:
@@ -87,6 +91,7 @@ COMMANDS = {
                 "help": "train on from a run, with any new rows in DATA",
             },
             "--resume": {"action": "store_true", "help": "go on with the same command after an interruption"},
+            "--tensorboard": {"metavar": "DIR", "help": "log each round for TensorBoard, under DIR/RUN"},
         },
         ("reading:Reading", "reading:Splitting", "training:Training", "privacy:Privacy"),
     ),

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,6 +39,7 @@ class Job(NamedTuple):
     work: Path | None  # a folder that outlives a kill, for --resume
     progress: bool
     began: float
+    on_round: Callable[[dict[str, Any]], Any] | None = None
 
 
 def train(
@@ -47,12 +49,13 @@ def train(
     from_: RunLike | None = None,
     resume: bool = False,
     progress: bool = False,
+    on_round: Callable[[dict[str, Any]], Any] | None = None,
     **options: Any,
 ) -> Run:
     """Train a federation on `data`, and save the run to the folder `out` if one is named.
 
     The options are the fields of `Reading`, `Splitting`, `Training` and `Privacy`. `from_` trains on
-    from a run, with whatever rows of `data` are new to it.
+    from a run, with whatever rows of `data` are new to it. `on_round` is given each round's record.
     """
     groups = sort_into(options, Reading, Splitting, Training, Privacy)
     if data is None and from_ is None:
@@ -67,6 +70,7 @@ def train(
             else open_run(from_, model=options.get("model"), aggregator=options.get("aggregator"))
         )
         job = Job(data, groups[0], groups[1], groups[2], groups[3], earlier, named, work, progress, began)
+        job = job._replace(on_round=on_round)
         if earlier is None and is_vertical(data, job.settings):
             dataset, splitting, settings = read_parties(data, job.reading, job.splitting, job.settings)
             job = job._replace(data=dataset, reading=Reading(), splitting=splitting, settings=settings)
@@ -154,6 +158,8 @@ def fit_job(job: Job, settings: Training, federation: Federation, **options: Any
             if (accuracy := so_far.history[-1].get("validation_accuracy")) is not None:
                 bar.set_postfix_str(f"validation {accuracy:.1%}", refresh=False)
             bar.update()
+            if job.on_round:
+                job.on_round(so_far.history[-1])
             stop = also and also(so_far)
             if checkpoint:
                 checkpoint.offer(so_far)
