@@ -13,7 +13,7 @@ from tffu.data.federation import Federation
 from tffu.data.reloading import load_again
 from tffu.data.roster import RETAINED, Role, Roster
 from tffu.data.splitting import assign_clients, assign_roles, labelled
-from tffu.data.tabular import keyed_without
+from tffu.data.tabular import column_hashes, keyed_without
 from tffu.errors import InputError
 from tffu.options.reading import Splitting
 
@@ -63,6 +63,15 @@ def _find(dataset: Dataset, roster: Roster) -> tuple[Dataset, np.ndarray]:
             dataset = dataclasses.replace(dataset, rows=dataset.rows.assign(segment=segment))
             found = _match(dataset, roster)
     return dataset, found
+
+
+def places_in(roster: Roster, dataset: Dataset) -> np.ndarray:
+    """Each row's position in an earlier run's roster, or -1. Rows get new ids when columns are forgotten."""
+    since = set(dataset.layout.get("dropped", ())) - set(roster.layout.get("dropped", ()))
+    if not since or not since <= set(dataset.columns):
+        return pd.Index(roster.ids).get_indexer(dataset.rows["id"].to_numpy())
+    content = dataset.rows["content"].to_numpy() + sum(column_hashes(dataset.features[list(since)]).values())
+    return pd.Index(hashing.identify(roster.content)).get_indexer(hashing.identify(content))
 
 
 def _match(dataset: Dataset, roster: Roster) -> np.ndarray:

@@ -63,8 +63,9 @@ class Forgetting(Options):
 
     method: Any = option(
         None,
-        "realign, retrain, exact, kl, finetune, neggrad-plus, projected-ascent, federaser, not, none or "
-        "package.module:function (default: realign, or exact for --model exact)",
+        "realign, retrain, exact, kl, finetune, neggrad-plus, projected-ascent, federaser, not, drop, none "
+        "or package.module:function (default: realign; exact for --model exact; in a vertical run, drop "
+        "for columns and retrain for rows)",
         metavar="M",
     )
     repair_rounds: Any = option(

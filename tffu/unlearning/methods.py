@@ -6,6 +6,7 @@ from typing import NamedTuple
 from tffu.errors import InputError, unknown
 from tffu.options.base import flag
 from tffu.plugins import import_named
+from tffu.unlearning.drop import can_drop
 from tffu.unlearning.protocol import Method, Task
 
 
@@ -20,11 +21,18 @@ METHODS = {
     "realign": Builtin("realign:realign", (*_STEPS, "lambda_"), needs_rows=True),
     "retrain": Builtin("retrain:retrain"),
     "kl": Builtin("kl:kl", (*_STEPS, "lambda_", "third_party"), needs_rows=True),
+    "drop": Builtin("drop:drop", ("repair_rounds",)),
     "none": Builtin("none:none"),
 }
 
 
+# The methods that keep each party's columns with that party. The others have one client step on whole rows.
+_VERTICAL = {"rows": ("retrain", "finetune", "none"), "columns": ("drop", "retrain")}
+
+
 def default_for(task: Task) -> str:
+    if task.run.settings.parties:
+        return "drop" if task.columns and can_drop(task) else "retrain"
     if len(task.before.missing) or not len(task.rows):
         return "retrain"
     return "realign"
@@ -41,7 +49,12 @@ def choose(task: Task) -> tuple[str, Method]:
         return name, method
     if name not in METHODS:
         raise unknown("method", name, [*METHODS, "package.module:function"])
-    builtin = METHODS[name]
+    builtin, what = METHODS[name], "columns" if task.columns else "rows"
+    if task.run.settings.parties and name not in _VERTICAL[what]:
+        raise InputError(
+            f"The method {name} cannot forget a vertical run's {what} while each party keeps its own "
+            f"columns. Use one of: {', '.join(_VERTICAL[what])}."
+        )
     for option in sorted(task.options.given().keys() - {"method", "seed", "device", *builtin.options}):
         raise InputError(f"The method {name} takes no {flag(option)}.")
     if builtin.needs_rows and len(task.before.missing):
@@ -49,6 +62,4 @@ def choose(task: Task) -> tuple[str, Method]:
             f"The method {name} reads the rows that it forgets, and {len(task.before.missing):,} of them "
             "have been erased. Use --method retrain."
         )
-    if builtin.needs_rows and not len(task.rows):
-        raise InputError(f"The method {name} forgets rows, not columns. Use --method retrain.")
     return name, pkgutil.resolve_name(f"tffu.unlearning.{builtin.home}")

@@ -11,6 +11,7 @@ from tffu.engines.fitting import Fit
 from tffu.errors import DivergedError
 from tffu.models.model import Model
 from tffu.models.network import Weights
+from tffu.models.parties import remaining
 from tffu.options.forgetting import Forgetting, Request
 from tffu.options.training import Training
 from tffu.runs.run import Run
@@ -43,7 +44,15 @@ class Task:
     @property
     def audience(self) -> int:
         """The number of clients that the server sends the new model to."""
+        if self.run.settings.parties:
+            return len(remaining(self.run.settings.parties, self.after.encoder))
         return len(np.unique(self.after.client[self.after.rows()]))
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns to forget."""
+        kept = self.after.encoder.groups
+        return [name for name in self.before.encoder.groups if name not in kept]
 
     def option(self, name: str, default: Any) -> Any:
         value = getattr(self.options, name)

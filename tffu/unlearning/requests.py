@@ -12,6 +12,7 @@ from tffu.data import Federation, Role, backdoor, hashing, read_table, values
 from tffu.errors import InputError, unknown
 from tffu.options.forgetting import Request
 from tffu.runs.run import Run
+from tffu.unlearning import columns
 
 _COLUMNS = {"client": "client", "class": "class_", "fraction": "fraction", "since": "since", "until": "until"}
 _NAMED_IN_TEXT = 5
@@ -61,7 +62,9 @@ def select(run: Run, federation: Federation, request: Request, seed: int) -> Sel
 
 
 def _columns(run: Run, federation: Federation, request: Request) -> Selection:
-    raise InputError("--party and --feature need a vertical run.")
+    names, text = columns.named_columns(run, request)
+    _check_erased(federation, set())
+    return Selection(np.zeros(0, np.intp), columns.without_columns(federation, names), text)
 
 
 def _scope(federation: Federation, request: Request, seed: int) -> _Scope:

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tffu.data import Federation, Role
-from tffu.engines.settings import device_of, engine_of
+from tffu.engines.settings import device_of, engine_of, resolve
 from tffu.errors import InputError
 from tffu.models.model import Model
 from tffu.options.base import sort_into
@@ -67,6 +67,8 @@ def _forget_plainly(run: Run, request: Request, options: Forgetting, progress: b
     unlearned = Unlearned(unlearned) if isinstance(unlearned, Model) else unlearned
     if not isinstance(unlearned, Unlearned) or not isinstance(unlearned.model, Model):
         raise InputError(f"The method {name} must return a Model or an Unlearned.")
+    if unlearned.model.encoder.groups.keys() & task.columns:
+        raise InputError(f"The method {name} returned a model that still reads {text}.")
     check_finite(unlearned.model.weights)
     return recorded(task, text, name, unlearned, seconds)
 
@@ -100,6 +102,9 @@ def recorded(task: Task, text: str, method: str, unlearned: Unlearned, seconds: 
         "notes": _notes(task, method, unlearned),
     }
     changes = {"deletions": (*task.run.deletions, deletion), **unlearned.changes}
+    if task.run.settings.parties:  # the parties and their networks follow the columns that are left
+        changes["settings"] = resolve(changes.get("settings", task.run.settings), model.encoder)
+        results["parties"] = changes["settings"].parties
     return task.run.successor(model, after.with_encoder(model.encoder), results, **changes)
 
 
@@ -126,7 +131,7 @@ def _notes(task: Task, method: str, unlearned: Unlearned) -> list[str]:
     if method == "none":
         notes.append("The method none is a control: the model is unchanged and has forgotten nothing.")
     elif not unlearned.exact:
-        fitted = unlearned.model.encoder.origin == "rows"
+        fitted = unlearned.model.encoder.origin == "rows" and not task.columns
         kept = ", and the scaling, categories and class names fitted with the rows are kept" if fitted else ""
         notes.append(
             f"This method is approximate: the weights may hold traces{kept}. "
