@@ -1,6 +1,7 @@
 """The `tffu` command."""
 
 import contextlib
+import io
 import json
 import sys
 from collections.abc import Sequence
@@ -13,6 +14,8 @@ from tffu.runtime import configure
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names from the data may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         name, given = parse(sys.argv[1:] if arguments is None else list(arguments))
         as_json = given.pop("json", False)
