@@ -87,8 +87,10 @@ class Network:
 
     def predict(self, weights: Sequence[tf.Tensor], x: np.ndarray) -> np.ndarray:
         """Logits of encoded rows, in batches that fit the cache, side by side."""
+        if not len(x):  # an empty batch loses its shape in the convolutions
+            return np.zeros((0, self.classes), np.float32)
         size = max(64, _VALUES_PER_PREDICTION_BATCH // int(np.prod(self.shape)))
-        batches = [x[start : start + size] for start in range(0, max(len(x), 1), size)]
+        batches = [x[start : start + size] for start in range(0, len(x), size)]
         infer = self._infer
         return np.concatenate(
             threads.side_by_side(lambda batch: infer(tuple(weights), batch).numpy(), batches)
