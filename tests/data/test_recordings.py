@@ -116,6 +116,10 @@ def test_a_sample_names_every_window_that_holds_it():
     assert load(walk()).find_rows([360]).tolist() == [4, 5]
 
 
+def test_short_recordings_still_have_rows_in_every_role():
+    assert set(federate(load({"ann": walk(1400)})).role) >= {Role.TRAIN, Role.RESERVED, Role.TEST}
+
+
 def test_too_short_stretches_are_explained():
     with pytest.raises(InputError, match=r"longest stretch .* has 60"):
         load(walk(120))

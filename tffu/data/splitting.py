@@ -114,9 +114,10 @@ def assign_roles(
         rank[order] = hashing.occurrence(group[order])
     tested = _share(size, test_fraction, hashing.mix(group, -1))
     reserved = _share(size - tested, splitting.reserve, hashing.mix(group, -2))
-    role = np.select(
-        [is_test | (rank < tested), rank < tested + reserved], [Role.TEST, Role.RESERVED], Role.TRAIN
-    )
+    # Beside a small test block, the few reserved windows would all be lost to overlap: take the far end.
+    at_end = (size < FEW_WINDOWS) & (dataset.kind == "recording")
+    is_reserved = np.where(at_end, rank >= size - reserved, rank < tested + reserved)
+    role = np.select([is_test | (rank < tested), is_reserved], [Role.TEST, Role.RESERVED], Role.TRAIN)
     if dataset.kind == "recording":
         role = _separate(dataset, role, client, group)
     return role.astype(np.int8)
