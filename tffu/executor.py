@@ -228,6 +228,11 @@ def _answer_on_dask(common: bytes, at: int, item: bytes) -> bytes:
         return _answer(common, at, item)
 
 
+def _drop_shared() -> None:
+    """A cluster outlives the jobs, and should not go on holding their data."""
+    _unpacked_once.cache_clear()
+
+
 def is_own_code(module: Any) -> bool:
     """Whether a module is the user's own source, rather than tffu's or an installed package's."""
     file = getattr(module, "__dict__", {}).get("__file__")
@@ -286,3 +291,4 @@ def _on_dask(function: Job, shared: Any, items: Iterable[Any], scheduler: Any) -
         finally:
             if client.status == "running":
                 client.cancel([*futures, held])
+                client.run(_drop_shared, on_error="ignore")

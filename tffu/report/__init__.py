@@ -4,7 +4,7 @@ import importlib
 from typing import Any
 
 _HOMES = {"write": "page", "html": "page", "tensorboard_log": "scalars", "to_tensorboard": "scalars"}
-__all__ = ["plots", *_HOMES]  # noqa: F822, PLE0604
+__all__ = ["plots", *_HOMES]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,5 +1,6 @@
 """The shell commands that repeat a run."""
 
+import itertools
 import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -7,6 +8,7 @@ from typing import Any, NamedTuple
 from tffu.errors import InputError
 from tffu.options.base import flag
 from tffu.options.training import Training
+from tffu.privacy.schema import BUILT_IN
 from tffu.runs.run import Run, settings_as_json
 from tffu.runs.saving import open_run
 
@@ -50,7 +52,7 @@ def recipe(lineage: list[Run], audit: Mapping[str, Any] | None) -> Recipe:
             "An earlier run is no longer at hand, so the first commands are inferred from a later one's "
             "settings. They do not show any training on with --from."
         )
-    for earlier, run in zip(lineage, lineage[1:]):
+    for earlier, run in itertools.pairwise(lineage):
         forgot = has_just_forgotten(run)
         steps.append(["forget", *_forgetting(run.deletions[-1])] if forgot else _further(earlier, run))
 
@@ -66,8 +68,10 @@ def recipe(lineage: list[Run], audit: Mapping[str, Any] | None) -> Recipe:
     run = lineage[-1]
     if run.settings.aggregator:
         remarks.append("Training used a TFF aggregator, which only the library can be given.")
+    if run.settings.vertical == "split":
+        remarks.append("If the parties had bottom networks of their own, add --bottoms.")
     if run.deletions:
-        remarks.append("They need the data as it was before the request.")
+        remarks.append("These commands need the data as it was before the request.")
     if run.privacy and run.privacy["epsilon"] is not None:
         remarks.append(
             "Privacy noise is never repeated: the model will differ, and the budget is spent again."
@@ -94,6 +98,7 @@ def _data(run: Run) -> Words:
 def _settings(run: Run) -> dict[str, Any]:
     """The training options, as the command line spells them."""
     settings = {**settings_as_json(run.settings), "aggregator": None}
+    settings["model"] = settings["model"].removeprefix("split ")
     if settings["model"] == "keras" or "<" in settings["model"] or settings["model"].startswith("__main__"):
         settings["model"] = "MODEL.keras"
     if isinstance(weights := settings["class_weights"], Mapping):
@@ -117,15 +122,9 @@ def _training(run: Run) -> Words:
         # A private run has other defaults for these, so they are always named.
         settings |= {name: getattr(run.settings, name) for name in ("batch_size", "local_epochs")}
         learned = any(each["purpose"] == "schema" for own in run.privacy["ledger"].values() for each in own)
-        if "schema.json" in run.attachments and not learned and not _is_named(run):
+        if "schema.json" in run.attachments and not learned and _data(run)[0] not in BUILT_IN:
             privacy["schema"] = "SCHEMA.json"
     return [*_data(run), *_flags({**reading, **run.splitting.given(), **settings, **privacy})]
-
-
-def _is_named(run: Run) -> bool:
-    from tffu.privacy.schema import BUILT_IN
-
-    return _data(run)[0] in BUILT_IN
 
 
 def _further(earlier: Run, run: Run) -> Words:

@@ -1,7 +1,7 @@
 """What the report says about one run, as plain values for the template."""
 
 import collections
-import contextlib
+import math
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
@@ -71,7 +71,7 @@ def _clients(run: Run, audit: Mapping[str, Any] | None) -> dict[str, Any]:
     roles = {"training": Role.TRAIN, "forgotten": Role.FORGOTTEN, "testing": Role.TEST}
     counts = {name: run.roster.take(run.roster.role == role).counts() for name, role in roles.items()}
     table = pd.DataFrame(counts).reindex(run.roster.clients).fillna(0).astype(int)
-    with contextlib.suppress(KeyError):
+    if len(scores):
         table = table.join(scores.set_index("client"))
     count = len(table)
     if count > LISTED:
@@ -97,8 +97,8 @@ def _ledger(saved: Mapping[str, Any]) -> list[dict[str, Any]]:
     ledger, alike = Ledger.from_json(saved), collections.defaultdict(list)
     for client, charges in ledger.charges.items():
         alike[charges].append(client)
-    lines = [
+    lines: list[dict[str, Any]] = [
         {"clients": clients, "charges": charges, "total": ledger.total(clients[0])}
         for charges, clients in alike.items()
     ]
-    return sorted(lines, key=lambda line: -line["total"].epsilon if line["total"] else 0)  # type: ignore
+    return sorted(lines, key=lambda line: -line["total"].epsilon if line["total"] else -math.inf)

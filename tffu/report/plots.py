@@ -71,7 +71,7 @@ def comparison(audit: Any, ax: Axes | None = None) -> Figure:
     """Original against unlearned against retrained. Whiskers are retraining's standard deviation."""
     found = _findings(audit)
     names = [name for name in _COMPARED if found["unlearned"].get(name) is not None]
-    ax, entries = canvas(ax, "x", 1 + 0.6 * len(names)), []
+    ax, entries = canvas(ax, "x"), []
     for at, (model, colour) in enumerate(BY_MODEL.items()):
         values = np.array([found[model].get(name) for name in names], float)
         if np.isnan(values).all():
@@ -79,7 +79,7 @@ def comparison(audit: Any, ax: Axes | None = None) -> Figure:
         spread = [found["retrained_deviation"][name] for name in names] if model == "retrained" else None
         places = np.arange(len(names)) + 0.27 * (at - 1)
         bars = ax.barh(places, values, 0.24, color=colour, xerr=spread, error_kw={"ecolor": INK, "lw": 1})
-        ax.bar_label(bars, [f"{value:.1%}" for value in values], padding=3, fontsize=9, color=INK)
+        ax.bar_label(bars, [f"{value:.1%}" for value in values], padding=3, fontsize=8.5, color=INK)
         entries.append((bars, model))
     ax.set_yticks(range(len(names)), [_COMPARED[name] for name in names])
     ax.set(xlim=(0, 1.16), ylim=(max(1, len(names)) - 0.5, -0.5), xticks=np.linspace(0, 1, 5))
