@@ -33,6 +33,8 @@ def describe(model: tf.keras.Model) -> dict[str, Any]:
     names: dict[str, str] = {}
     for part in _objects(described):
         part.pop("compile_config", None)
+        if part["class_name"] == "__lambda__":  # bytecode, which has no place in a saved run
+            part["config"] = {}
         if isinstance(part.get("config"), dict) and isinstance(name := part["config"].get("name"), str):
             names.setdefault(name, f"layer_{len(names)}")
     return _renamed(described, names)
@@ -71,7 +73,10 @@ def _is_stock(part: dict[str, Any]) -> bool:
         return stock and bool(_ARITHMETIC.fullmatch(str(part["config"].get("function"))))
     if name in ("__tuple__", "__numpy__", "__tensor__", "__slice__", "__ellipsis__"):
         return True
-    if name in _NAMES_CODE or name.endswith("Lookup") or name == "TextVectorization":
+    if name == "function":
+        return module == "keras.activations" and str(part["config"]).isidentifier()
+    # Lookup layers read any file that their configuration names.
+    if name in _NAMES_CODE or not name.isidentifier() or name.endswith(("Lookup", "Vectorization")):
         return False
     return (module, name) in _STOCK_MODELS or bool(_STOCK_MODULE.fullmatch(str(module)))
 

@@ -107,7 +107,7 @@ def _own_model(model: Any, shape: Shape, classes: int) -> tuple[str, Any]:
             raise InputError(f"Cannot load the model {name}: {str(error).splitlines()[0]}") from error
     if ":" in name:
         return name, _call(import_named(name), shape, classes)
-    raise unknown("model", name, [*BUILDERS, "exact", "package.module:function", "FILE.keras"])
+    raise unknown("model", name, [*BUILDERS, "package.module:function", "FILE.keras"])
 
 
 def _call(builder: Callable[..., Any], shape: Shape, classes: int) -> Any:
@@ -119,24 +119,17 @@ def _call(builder: Callable[..., Any], shape: Shape, classes: int) -> Any:
 
 def _copier(model: tf.keras.Model) -> Builder:
     """A builder of copies of `model`, which is itself never changed."""
-    custom = {type(layer).__name__: type(layer) for layer in stateless.layers_of(model)}
     try:
         described = architecture.describe(model)
         if not architecture.foreign_parts(described):
             return from_architecture(json.dumps(described))
-        config, kind = model.get_config(), type(model)
-
-        def copy(shape: Shape, classes: int) -> tf.keras.Model:
-            with tf.keras.utils.custom_object_scope(custom):
-                return kind.from_config(config)
-
-        copy((), 0)
+        snapshot = stateless.copy_of(model)
     except (NotImplementedError, TypeError, ValueError) as error:
         raise InputError(
             "The model cannot be copied; give its custom layers a get_config method and register custom "
             f"functions with keras.saving.register_keras_serializable. Keras says: {str(error).strip()[:300]}"
         ) from error
-    return copy
+    return lambda shape, classes: stateless.copy_of(snapshot)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -14,6 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 from keras.src import backend
+from keras.src.saving.serialization_lib import SafeModeScope
 
 _tracing = threading.RLock()
 _thread = threading.local()
@@ -101,6 +102,13 @@ def seeded_initializers(seed: int) -> Iterator[None]:
         yield
     finally:
         backend._SEED_GENERATOR.generator = previous
+
+
+def copy_of(model: tf.keras.Model) -> tf.keras.Model:
+    """The same architecture with new weights. The model is already in memory, so its code is trusted."""
+    custom = {type(layer).__name__: type(layer) for layer in layers_of(model)}
+    with tf.keras.utils.custom_object_scope(custom), SafeModeScope(False):
+        return type(model).from_config(model.get_config())
 
 
 def layers_of(model: tf.keras.Model) -> list[tf.keras.layers.Layer]:

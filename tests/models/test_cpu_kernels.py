@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from tffu.models import builtin, cpu_kernels
+
+
+def branching():
+    x = layers.Input((12, 2))
+    features = layers.Conv1D(4, 3, activation="relu")(x)
+    both = [layers.Flatten()(layers.MaxPool1D()(features)), layers.Flatten()(features)]
+    return tf.keras.Model(x, layers.Concatenate()(both))
+
+
+def stack(shape, *parts):
+    return tf.keras.Sequential([layers.Input(shape), *parts])
+
+
+MODELS = {
+    "lenet5": lambda: builtin.lenet5((28, 28, 1), 4),
+    "har-cnn": lambda: builtin.har_cnn((31, 3), 4),
+    "branching": branching,
+    "odd sizes": lambda: stack((11, 9, 2), layers.Conv2D(3, 3, activation="relu"), layers.MaxPool2D()),
+    "same, 3 taps": lambda: stack((8, 8, 1), layers.Conv2D(3, 3, padding="same"), layers.MaxPool2D((4, 1))),
+    "even taps": lambda: stack((16, 2), layers.Conv1D(3, 4, use_bias=False), layers.MaxPool1D(4)),
+    "not monotone": lambda: stack((16, 2), layers.Conv1D(3, 5, activation="gelu"), layers.MaxPool1D()),
+    "causal": lambda: stack((16, 2), layers.Conv1D(3, 5, padding="causal"), layers.MaxPool1D(3)),
+    "nested": lambda: stack((16, 2), stack((16, 2), layers.Conv1D(3, 5, padding="same")), layers.MaxPool1D()),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("ties", [False, True])
+def test_outputs_and_gradients_equal_stock_keras(name, ties):
+    model, generator = MODELS[name](), np.random.default_rng(0)
+    model.set_weights([generator.normal(0, 0.2, w.shape) for w in model.get_weights()])
+    x = generator.normal(size=(5, *model.input_shape[1:])).astype(np.float32)
+    x[:2] *= not ties
+
+    def evaluate():
+        with tf.GradientTape() as tape:
+            output = model(x)
+            loss = tf.reduce_sum(output**2)
+        return [output, *tape.gradient(loss, model.weights)]
+
+    stock = evaluate()
+    cpu_kernels.rearrange(model)
+    for ours, theirs in zip(evaluate(), stock, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
