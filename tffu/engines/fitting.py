@@ -11,8 +11,10 @@ import tensorflow as tf
 from tffu.data import Federation, Role
 from tffu.engines.horizontal import Rounds, horizontal
 from tffu.engines.settings import device_of, resolve
+from tffu.engines.summing import fit_exact
 from tffu.engines.vertical import vertical
 from tffu.errors import DivergedError, InputError
+from tffu.models import exact
 from tffu.models.model import Model
 from tffu.models.network import Network
 from tffu.options.training import Training
@@ -57,6 +59,8 @@ def fit(
     if not len(federation.rows()):
         raise InputError("There are no training rows.")
     with tf.device(device_of(settings.device)):
+        if settings.model.name == exact.NAME:
+            return _fit_exactly(settings, federation, first_round, on_round)
         model = start or first_model(settings, federation)
         federation = federation.with_encoder(model.encoder)
         algorithm = algorithm or (vertical if settings.parties else horizontal)
@@ -83,6 +87,17 @@ def fit(
             if on_round and on_round(Fit(model, history, state, updates)):
                 break
     return Fit(model, history, state, updates)
+
+
+def _fit_exactly(
+    settings: Training, federation: Federation, first_round: int, on_round: Callable[[Fit], Any] | None
+) -> Fit:
+    model, record = fit_exact(settings, federation)
+    scores = {} if settings.eval_every == 0 else evaluation(model, federation)
+    fitted = Fit(model, [{"round": first_round + 1, **record, **scores}])
+    if on_round:
+        on_round(fitted)
+    return fitted
 
 
 def evaluation(model: Model, federation: Federation) -> dict[str, float | None]:

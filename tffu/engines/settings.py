@@ -13,8 +13,10 @@ from tffu.engines.vertical_settings import resolve_vertical
 from tffu.errors import InputError, unknown
 from tffu.federated import client_optimizers
 from tffu.federated.server_optimizers import SERVER_OPTIMIZERS
+from tffu.models import exact
 from tffu.models.blueprint import blueprint
 from tffu.models.builtin import BY_ROW_RANK, MAX_DEFAULT_ROUNDS, OWN_MODEL, PRESETS, VERTICAL, Preset
+from tffu.options.base import flag
 from tffu.options.training import Training
 
 
@@ -26,6 +28,8 @@ def resolve(settings: Training, encoder: Encoder) -> Training:
     model = blueprint(model, encoder.shape, len(encoder.classes))
     if settings.keep_weights and model.given is None:
         raise InputError(f"--keep-weights needs a model of your own; {model.name} has no weights to keep.")
+    if model.name == exact.NAME:
+        settings = _for_exact(settings)
     preset = _preset(model.name, settings.vertical)
     optimizer = client_optimizers.describe(settings.client_optimizer)
     server = settings.server_optimizer or preset.server_optimizer
@@ -41,6 +45,19 @@ def resolve(settings: Training, encoder: Encoder) -> Training:
         server_learning_rate=settings.server_learning_rate or SERVER_OPTIMIZERS[server].learning_rate,
         class_weights=_class_weights(settings.class_weights, encoder),
     )
+
+
+def _for_exact(settings: Training) -> Training:
+    """Every client sends its sums once, so the options of gradient descent would be silently ignored."""
+    resolved = not isinstance(settings.model, str)
+    usual = {"rounds": settings.rounds if resolved else 1, "learning_rate": 1, "server_optimizer": "average"}
+    usual["server_learning_rate"] = 1
+    for name, value in settings.given().items():
+        if name not in ("model", "seed", "engine", "device", "eval_every", "backdoor") and value != usual.get(
+            name
+        ):
+            raise InputError(f"{flag(name)} does not apply to --model exact, which is solved in one round.")
+    return dataclasses.replace(settings, rounds=1)
 
 
 def _preset(model: str, vertical: str | None) -> Preset:

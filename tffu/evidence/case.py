@@ -3,10 +3,10 @@
 import dataclasses
 
 import numpy as np
-import pandas as pd
 
 from tffu.data import Encoder, Federation, Role, Roster
 from tffu.data.backdoor import Backdoor, planted
+from tffu.data.restoring import places_in
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -23,7 +23,7 @@ class Case:
         cls, roster: Roster, encoder: Encoder, after: Federation, backdoor: Backdoor | None = None
     ) -> "Case":
         """From the original's roster and encoder. Rows are matched by id."""
-        at = pd.Index(roster.ids).get_indexer(after.dataset.rows["id"].to_numpy())
+        at = places_in(roster, after.dataset)
         before = after.with_roles(np.where(at >= 0, roster.role[at], Role.UNUSED)).with_encoder(encoder)
         erased = np.isin(after.erased.ids, roster.ids[roster.role == Role.TRAIN])
         return cls(before, after, backdoor, int(erased.sum()))

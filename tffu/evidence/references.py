@@ -19,6 +19,7 @@ import tensorflow as tf
 from tffu import executor
 from tffu.data import Encoder, Federation, Role, hashing
 from tffu.engines.fitting import Fit, fit
+from tffu.engines.settings import resolve
 from tffu.errors import InputError
 from tffu.evidence import lira
 from tffu.models.model import Model
@@ -26,6 +27,7 @@ from tffu.options.executing import Executing
 from tffu.options.training import Training
 from tffu.runs import folder
 from tffu.runs.run import Run, settings_as_json
+from tffu.unlearning.protocol import transfers_of
 
 FOLDER = "references"
 Arrays = dict[str, np.ndarray]
@@ -90,22 +92,25 @@ def obtain(
     return [_assembled(order, arrays) for order, arrays in zip(orders, found)]
 
 
-def _train(orders: Sequence[Order], at: int) -> Arrays:
-    order, began = orders[at], time.perf_counter()
+def train(order: Order) -> Reference:
+    began = time.perf_counter()
     fitted = order.trainer(order.settings, order.federation)
-    record = {
-        "seconds": time.perf_counter() - began,
-        "transfers": 2 * sum(record["clients"] for record in fitted.history),
-        "encoder": fitted.model.encoder.to_json(),
-    }
-    weights = {str(at): np.asarray(weight) for at, weight in enumerate(fitted.model.weights)}
+    return Reference(fitted.model, time.perf_counter() - began, transfers_of(fitted))
+
+
+def _train(orders: Sequence[Order], at: int) -> Arrays:
+    model, seconds, transfers = train(orders[at])
+    record = {"seconds": seconds, "transfers": transfers, "encoder": model.encoder.to_json()}
+    weights = {str(at): np.asarray(weight) for at, weight in enumerate(model.weights)}
     return {**weights, "record": np.array(json.dumps(record))}
 
 
 def _assembled(order: Order, arrays: Arrays) -> Reference:
     record = json.loads(str(arrays["record"]))
     weights = tuple(tf.constant(arrays[str(at)]) for at in range(len(arrays) - 1))
-    model = Model(order.settings.model, Encoder.from_json(record["encoder"]), weights)
+    encoder = Encoder.from_json(record["encoder"])
+    plan = resolve(order.settings, encoder).model if order.settings.parties else order.settings.model
+    model = Model(plan, encoder, weights)
     return Reference(model, record["seconds"], record["transfers"])
 
 

@@ -24,7 +24,7 @@ def groups_of(dataset: Dataset, rows: np.ndarray) -> np.ndarray:
 
 
 def draws(groups: np.ndarray) -> np.ndarray:
-    """How often each group is drawn, [DRAWS, groups]. Always the same, so that models are compared in pairs."""
+    """How often each group is drawn, [DRAWS, groups]. Always the same, so that gaps are paired."""
     count = groups.max() + 1
     return np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
 

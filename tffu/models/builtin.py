@@ -7,6 +7,7 @@ import tensorflow as tf
 from keras import layers
 
 from tffu.errors import InputError
+from tffu.models import exact
 
 Shape = tuple[int, ...]
 Builder = Callable[[Shape, int], tf.keras.Model]
@@ -68,8 +69,15 @@ class Preset(NamedTuple):
     steps: int = 0
 
 
-BUILDERS: dict[str, Builder] = {"logistic": logistic, "mlp": mlp, "har-cnn": har_cnn, "lenet5": lenet5}
+BUILDERS: dict[str, Builder] = {
+    "logistic": logistic,
+    "mlp": mlp,
+    "har-cnn": har_cnn,
+    "lenet5": lenet5,
+    exact.NAME: exact.build,
+}
 PRESETS = {
+    exact.NAME: Preset(1, 1.0, "average"),  # solved, so only the round counts
     "logistic": Preset(30, 0.1, "average", steps=2000),
     "mlp": Preset(30, 0.05, "average", steps=2000),
     "har-cnn": Preset(100, 0.15, "adam"),
@@ -77,8 +85,8 @@ PRESETS = {
 }
 OWN_MODEL = Preset(30, 0.05, "average", steps=600)
 VERTICAL = {
-    "split": Preset(8, 0.02, "average", steps=3000),
-    "average": Preset(8, 0.02, "average", steps=3000),
+    "split": Preset(8, 0.05, "average", steps=3000),
+    "average": Preset(10, 0.05, "average", steps=3000),
 }
 MAX_DEFAULT_ROUNDS = 400
 BY_ROW_RANK = {1: "mlp", 2: "har-cnn", 3: "lenet5"}

@@ -13,7 +13,7 @@ from tffu.sweeps.inputs import Shared
 
 # Where each option's names are listed, and its names that are not in those lists.
 _REGISTERS = {
-    ("train", "model"): (("models.builtin:BUILDERS",), ("exact",)),
+    ("train", "model"): (("models.builtin:BUILDERS",), ()),
     ("train", "privacy"): (("privacy.terms:KINDS", "privacy.terms:VERTICAL_KINDS"), ()),
     ("forget", "method"): (("unlearning.methods:METHODS",), ()),
 }

@@ -21,7 +21,13 @@ METHODS = {
     "realign": Builtin("realign:realign", (*_STEPS, "lambda_"), needs_rows=True),
     "retrain": Builtin("retrain:retrain"),
     "kl": Builtin("kl:kl", (*_STEPS, "lambda_", "third_party"), needs_rows=True),
+    "finetune": Builtin("finetune:finetune", ("repair_rounds", "learning_rate")),
+    "neggrad-plus": Builtin("neggrad_plus:neggrad_plus", (*_STEPS, "lambda_"), needs_rows=True),
+    "projected-ascent": Builtin("projected_ascent:projected_ascent", _STEPS, needs_rows=True),
+    "federaser": Builtin("federaser:federaser", ("repair_rounds", "steps")),
+    "not": Builtin("negation:negation", ("repair_rounds", "learning_rate")),
     "drop": Builtin("drop:drop", ("repair_rounds",)),
+    "exact": Builtin("exact:exact"),
     "none": Builtin("none:none"),
 }
 
@@ -31,6 +37,8 @@ _VERTICAL = {"rows": ("retrain", "finetune", "none"), "columns": ("drop", "retra
 
 
 def default_for(task: Task) -> str:
+    if task.model.sums:
+        return "exact"
     if task.run.settings.parties:
         return "drop" if task.columns and can_drop(task) else "retrain"
     if len(task.before.missing) or not len(task.rows):
@@ -54,6 +62,12 @@ def choose(task: Task) -> tuple[str, Method]:
         raise InputError(
             f"The method {name} cannot forget a vertical run's {what} while each party keeps its own "
             f"columns. Use one of: {', '.join(_VERTICAL[what])}."
+        )
+    if name == "exact" and not task.model.sums:
+        raise InputError("The method exact needs a run trained with --model exact. Use --method retrain.")
+    if task.model.sums and name not in ("exact", "retrain", "none"):
+        raise InputError(
+            f"The method {name} takes gradient steps, and this model is solved. Use --method exact."
         )
     for option in sorted(task.options.given().keys() - {"method", "seed", "device", *builtin.options}):
         raise InputError(f"The method {name} takes no {flag(option)}.")

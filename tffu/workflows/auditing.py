@@ -6,11 +6,12 @@ from pathlib import Path
 from typing import Any
 
 from tffu.errors import InputError
-from tffu.evidence import references
+from tffu.evidence import exactness, references
 from tffu.evidence.audit import Audit
 from tffu.evidence.case import Case
 from tffu.evidence.findings import examine
 from tffu.evidence.references import Order, Reference
+from tffu.models import exact
 from tffu.options.auditing import Auditing
 from tffu.options.base import sort_into
 from tffu.runs.audits import keep_audit
@@ -29,27 +30,29 @@ def audit(run: RunLike, *, progress: bool = False, **options: Any) -> Audit:
     original = original_of(run, auditing.original)
     case, examined = case_of(run, original)
     retrains, shadows = _orders(run, original, case, auditing)
-    with display.bar("reference models", len(retrains + shadows), progress, unit="model") as bar:
-        trained = references.obtain(retrains + shadows, original, auditing, bar.update)
-    retrained = trained[: len(retrains)]
+    is_exact = run.model.blueprint.name == exact.NAME
+    orders = shadows + ([] if is_exact else retrains)
+    with display.bar("reference models", len(orders), progress, unit="model") as bar:
+        trained = references.obtain(orders, original, auditing, bar.update)
+    retrained = [references.train(retrains[0])] if is_exact else trained[len(shadows) :]
     findings = examine(
         case,
         original.model if examined else run.model,
         run.model,
         [reference.model for reference in retrained],
-        list(map(references.as_shadow, shadows, trained[len(retrains) :])),
+        list(map(references.as_shadow, shadows, trained)),
     )
     if not examined:
         findings |= {"original": dict.fromkeys(findings["original"]), "original_checks": []}
         findings["clients"] = [{**client, "original": None} for client in findings["clients"]]
     summary = {
         **findings,
-        "proof": False,
+        **(exactness.settle(run.model, retrained[0].model) if is_exact else {"proof": False}),
         "method": run.results.get("method"),
         "forgotten_rows": len(case.forgotten) + case.erased,
         "erased_rows": case.erased,
         "forgotten_columns": sorted(original.model.encoder.groups.keys() - run.model.encoder.groups.keys()),
-        "retrains": len(retrains),
+        "retrains": len(retrained),
         "shadows": len(shadows),
         **_cost(run, retrained),
         "notes": _notes(run, case, findings, examined),
@@ -107,29 +110,39 @@ def case_of(run: Run, original: Run) -> tuple[Case, bool]:
 def _orders(run: Run, original: Run, case: Case, auditing: Auditing) -> tuple[list[Order], list[Order]]:
     retrains = references.retrains(run.retraining(), case.after, auditing.retrains)
     count = auditing.shadows if len(case.forgotten) else 0
-    return retrains, references.shadows(original.retraining(), case.for_attacks(), count)
+    shadows = references.shadows(original.retraining(), case.for_attacks(), count)
+    if not run.privacy:
+        return retrains, shadows
+    from tffu.workflows.private_training import retrainer
+
+    # Trained plainly they would see raw rows without noise. The mechanism also chooses the encoder.
+    private = {"trainer": retrainer(run), "terms": run.privacy["options"]}
+    return (
+        [order._replace(federation=case.after, **private) for order in retrains],
+        [order._replace(**private) for order in shadows],
+    )
 
 
 def _cost(run: Run, retrained: list[Reference]) -> dict[str, Any]:
     own = {name: run.results.get(name) for name in ("seconds", "transfers")}
     seconds = statistics.median(reference.seconds for reference in retrained)
+    last_broadcast = len(set(run.federation.client[run.federation.rows()].tolist()))
+    transfers = retrained[0].transfers + last_broadcast
     return {
         "speedup": seconds / own["seconds"] if own["seconds"] else None,
-        "cost": {"unlearned": own, "retrained": {"seconds": seconds, "transfers": retrained[0].transfers}},
+        "cost": {"unlearned": own, "retrained": {"seconds": seconds, "transfers": transfers}},
     }
 
 
 def _notes(run: Run, case: Case, findings: dict[str, Any], examined: bool) -> list[str]:
+    unmatched = len(case.forgotten) and findings["attack_rows"] is None
     notes = {
         f"{case.erased:,} forgotten rows were erased from the data, so accuracy, distance and attacks on "
         "them cannot be measured.": case.erased and examined,
         "A forgotten column was erased from the data, so the original cannot be run.": not examined,
         "Columns were forgotten, so distance is measured on every training row, and membership attacks do "
         "not apply.": case.columns and not len(case.forgotten),
-        "No test rows are of the forgotten rows' classes, so the membership attacks have no non-members.": len(
-            case.forgotten
-        )
-        and findings["attack_rows"] is None,
+        "No test row is of a forgotten row's class, so the attacks have no non-members to try.": unmatched,
         "This audit reads raw rows. It is outside the privacy guarantee: do not publish it.": run.privacy,
     }
     return [note for note, applies in notes.items() if applies]

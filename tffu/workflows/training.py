@@ -62,6 +62,8 @@ def train(
         raise InputError("Name the data to train on.")
     if resume and out is None:
         raise InputError("--resume needs the --out of the interrupted command.")
+    if groups[2].model == "exact" and groups[3].given():
+        raise InputError("--model exact takes no privacy options: its sums are exact, and are kept.")
     began, named = time.perf_counter(), frozenset(name for name in options if options[name] is not None)
     with claimed(Path(out), resume) if out is not None else contextlib.nullcontext() as work:
         earlier = (
@@ -98,7 +100,9 @@ def prepare(job: Job) -> tuple[Federation, Training]:
     """A new federation, and the resolved settings."""
     dataset = read(job)
     # Weights trained elsewhere expect the values as they are, not as tffu would scale them.
-    encoder = Encoder.unfitted(dataset) if job.settings.keep_weights else None
+    # The exact model must fit nothing to rows that it may have to forget.
+    unscaled = job.settings.keep_weights or job.settings.model == "exact"
+    encoder = Encoder.unfitted(dataset) if unscaled else None
     federation = federate(dataset, job.splitting, job.settings.seed, encoder)
     settings = job.settings
     if settings.backdoor is not None:
