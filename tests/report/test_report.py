@@ -32,12 +32,16 @@ class Page(html.parser.HTMLParser):
 
     def handle_starttag(self, tag, attributes):
         self.tags.append(tag)
+        if tag == "pre":
+            self.opened = len(self.pieces)
         self.links += [value for name, value in attributes if name in ("src", "href")]
 
     def handle_data(self, data):
         self.pieces.append(data)
-        if self.tags[-1:] == ["pre"] and data.strip():
-            self.commands.append(data)
+
+    def handle_endtag(self, tag):
+        if tag == "pre":
+            self.commands.append("".join(self.pieces[self.opened :]))
 
     def drawn(self):
         pictures = [base64.b64decode(link.partition(",")[2]) for link in self.links if link[0] != "#"]

@@ -97,7 +97,7 @@ def _data(run: Run) -> Words:
 
 def _settings(run: Run) -> dict[str, Any]:
     """The training options, as the command line spells them."""
-    settings = {**settings_as_json(run.settings), "aggregator": None}
+    settings: dict[str, Any] = {**settings_as_json(run.settings), "aggregator": None}
     settings["model"] = settings["model"].removeprefix("split ")
     if settings["model"] == "keras" or "<" in settings["model"] or settings["model"].startswith("__main__"):
         settings["model"] = "MODEL.keras"

@@ -40,6 +40,10 @@ def _findings(audit: Any) -> Mapping[str, Any]:
     return found
 
 
+def _words(name: str) -> str:
+    return name.replace("_", " ").strip()
+
+
 def _as_percent(axis: Any, metric: str) -> None:
     if metric.endswith(("accuracy", "success")):
         axis.set_major_formatter(PercentFormatter(1))
@@ -64,7 +68,7 @@ def learning_curves(runs: Any, metric: str = "accuracy", ax: Axes | None = None)
         raise InputError(f"No {metric} was recorded by round.")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     _as_percent(ax.yaxis, metric)
-    return finished(ax, "round", metric.replace("_", " "), entries)
+    return finished(ax, "round", _words(metric), entries)
 
 
 def comparison(audit: Any, ax: Axes | None = None) -> Figure:
@@ -111,10 +115,11 @@ def clients(source: Any, ax: Axes | None = None) -> Figure:
     if named:
         crowded = len(source) * (source["client"].astype(str).str.len().max() + 1) > 45
         name_ticks(ax.xaxis, source["client"], 14, rotation=90 if crowded else 0)
+        ax.set_xlim(-0.5, len(source) - 0.5)
     else:
         ax.xaxis.set_major_formatter(PercentFormatter(1))
-    low, high = ax.get_ylim()
-    ax.set_ylim(min(low, high - 0.1), min(high, 1 + 0.04 * max(high - low, 0.1)))
+    low, high = source[models].min(axis=None), source[models].max(axis=None)
+    ax.set_ylim(max(low, 0.02) - 0.04, min(high, 0.98) + 0.04)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     across = "client" if named else f"share of the {len(source):,} clients, lowest first"
     return finished(ax, across, "test accuracy", entries if len(models) > 1 else ())
@@ -161,7 +166,10 @@ def means(
     places = pd.Index(table[x].unique())
     ax, entries = canvas(ax), []
     for at, (key, own) in enumerate(groups):
-        style = {"color": COLOURS[at % len(COLOURS)], "marker": "osD^"[at // len(COLOURS) % 4]}
+        style: dict[str, Any] = {
+            "color": COLOURS[at % len(COLOURS)],
+            "marker": "osD^"[at // len(COLOURS) % 4],
+        }
         if numeric:
             own = own.sort_values(x)
             (line,) = ax.plot(own[x], own["mean"], **style, markersize=4 if len(own) <= 25 else 0)
@@ -170,18 +178,19 @@ def means(
             across = places.get_indexer(own[x]) + 0.6 * ((at + 0.5) / len(groups) - 0.5)
             line = ax.errorbar(across, own["mean"], own["high"] - own["mean"], linestyle="", **style)[0]
         parts = [(name, value) for name, value in zip(hues, key) if pd.notna(value)]
-        words = [
-            value if isinstance(value, str) else f"{name.rstrip('_')} {value:g}" for name, value in parts
-        ]
+        words = [value if isinstance(value, str) else f"{_words(name)} {value:g}" for name, value in parts]
         entries.append((line, ", ".join(words) or "default"))
     if not numeric:
         slanted = {"rotation": 30, "ha": "right"} if sum(len(str(name)) + 2 for name in places) > 45 else {}
         name_ticks(ax.xaxis, places, 24, **slanted)
         ax.set_xlim(-0.5, max(1, len(places)) - 0.5)
+    elif x != "round" and 0 < 50 * table[x].min() <= table[x].max():
+        ax.set_xscale("log")
+        ax.xaxis.set_major_formatter("{x:g}")
     elif pd.api.types.is_integer_dtype(table[x]):
         ax.xaxis.set_major_locator(MaxNLocator(integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
     _as_percent(ax.yaxis, y)
     if y.endswith(("accuracy", "success", "auc")):  # a t interval of a few seeds can pass the possible
         low, high = ax.get_ylim()
         ax.set_ylim(max(low, -0.02), min(high, 1 + 0.03 * (1 - max(low, 0)) + 0.002))
-    return finished(ax, x.replace("_", " ").strip(), y.replace("_", " "), entries if hues else ())
+    return finished(ax, _words(x), _words(y), entries if hues else ())
