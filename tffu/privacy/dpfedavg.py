@@ -40,7 +40,7 @@ def dp_fedavg(plain: FedAvg) -> FedAvg:
 
 
 def poisson_deal(
-    held: dict[int, np.ndarray], rate: float, peers: int, settings: Training, number: int, entropy: Entropy
+    held: dict[int, np.ndarray], rate: float, peers: int, settings: Training, entropy: Entropy, number: int
 ) -> Deal:
     """A round of secretly sampled clients. The mean divides by the expected number, not the true one."""
     clients = np.array(sorted(held))[entropy.uniform(len(held)) < rate]

@@ -14,13 +14,16 @@ from tffu.privacy.additive import draw
 from tffu.privacy.curator import Curator
 from tffu.privacy.table import Context, Release, Table
 
-G = dict(steps=150, batch=1500, hidden=32, latent=16, dr=0.02, gr=0.005, clip=1.0, temp=0.5, fake=256)
+# Chosen on Adult's reserved rows.
+STEPS, REAL_BATCH, FAKE_BATCH = 150, 1500, 256
+LATENT, MAKER_UNITS, JUDGE_UNITS = 16, 64, 32
+MAKER_RATE, JUDGE_RATE = 0.003, 0.04
 CLASS_SHARE = 0.02
 
 
 @dataclasses.dataclass
-class _Perceptron:
-    """ReLU network with a last input that is always 1, trained by Adam."""
+class Perceptron:
+    """A ReLU network, trained by Adam. Its bias is a last input that is always 1."""
 
     layers: list[np.ndarray]
     rate: float
@@ -30,7 +33,7 @@ class _Perceptron:
         self._steps = 0
 
     @classmethod
-    def fresh(cls, sizes: tuple[int, int, int], rate: float, random: np.random.Generator) -> "_Perceptron":
+    def fresh(cls, sizes: tuple[int, int, int], rate: float, random: np.random.Generator) -> "Perceptron":
         return cls(
             [random.standard_normal(s, np.float32) / s[0] ** 0.5 for s in (sizes[:2], sizes[1:])], rate
         )
@@ -50,13 +53,13 @@ class _Perceptron:
             layer -= self.rate * mean / (np.sqrt(square / (1 - 0.99**self._steps)) + 1e-8)
 
 
-def clipped_gradient(judge: _Perceptron, x: np.ndarray, labels: np.ndarray, real: bool) -> list[np.ndarray]:
+def clipped_gradient(judge: Perceptron, x: np.ndarray, labels: np.ndarray, real: bool) -> list[np.ndarray]:
     """The sum of the rows' gradients, each cut to norm 1 at most. There is an output for each class."""
     hidden, scores = judge(x)
     error = (expit(scores) - real) * np.eye(scores.shape[1], dtype=np.float32)[labels]
     inner = judge.back(hidden, error)
     squares = [np.einsum("ij,ij->i", part, part) for part in (x, inner, hidden, error)]
-    factor = 1 / np.maximum(np.sqrt(squares[0] * squares[1] + squares[2] * squares[3]), G["clip"])[:, None]
+    factor = 1 / np.maximum(np.sqrt(squares[0] * squares[1] + squares[2] * squares[3]), 1)[:, None]
     return [x.T @ (inner * factor), hidden.T @ (error * factor)]
 
 
@@ -65,12 +68,10 @@ def dpgan(table: Table, curator: Curator, context: Context) -> Release:
     starts, width = np.cumsum(levels) - levels, levels.sum()
     totals = curator.measure("class counts", np.bincount(table.labels, minlength=classes), 1, CLASS_SHARE)
     totals = np.maximum(totals, 5)
-    rate = min(
-        1.0, round(G["batch"] / totals.sum(), 2) or 0.005
-    )  # rounded, so that clients share a calibration
-    multiplier = curator.spend_on_steps("discriminator", rate, G["steps"])
-    judge = _Perceptron.fresh((width + 1, G["hidden"], classes), G["dr"], random)
-    maker = _Perceptron.fresh((G["latent"] + classes + 1, 64, width), G["gr"], random)
+    rate = min(1.0, float(f"{REAL_BATCH / totals.sum():.1g}"))  # rounded, so that clients share a calibration
+    multiplier = curator.spend_on_steps("discriminator", rate, STEPS)
+    judge = Perceptron.fresh((width + 1, JUDGE_UNITS, classes), JUDGE_RATE, random)
+    maker = Perceptron.fresh((LATENT + classes + 1, MAKER_UNITS, width), MAKER_RATE, random)
 
     def one_hot(codes: np.ndarray) -> np.ndarray:
         x = np.zeros((len(codes), width + 1), np.float32)
@@ -83,7 +84,7 @@ def dpgan(table: Table, curator: Curator, context: Context) -> Release:
 
     def make(rows: int) -> tuple[np.ndarray, ...]:
         labels = random.choice(classes, rows, p=totals / totals.sum())
-        noise = random.standard_normal((rows, G["latent"]))
+        noise = random.standard_normal((rows, LATENT))
         source = np.hstack([noise, 3 * np.eye(classes)[labels], np.ones((rows, 1))], dtype=np.float32)
         hidden, logits = maker(source)
         odds = np.exp(np.clip(logits, -30, 30))
@@ -91,8 +92,8 @@ def dpgan(table: Table, curator: Curator, context: Context) -> Release:
         codes = np.column_stack([draw(part, random) for part in np.split(chances, starts[1:], axis=1)])
         return source, hidden, chances, codes, labels
 
-    for batch in curator.entropy.poisson_batches(len(table), rate, G["steps"]):
-        source, made_hidden, chances, codes, labels = make(G["fake"])
+    for batch in curator.entropy.poisson_batches(len(table), rate, STEPS):
+        source, made_hidden, chances, codes, labels = make(FAKE_BATCH)
         fake = one_hot(codes)
         real = clipped_gradient(judge, one_hot(table.codes[batch]), table.labels[batch], real=True)
         real = [

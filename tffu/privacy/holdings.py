@@ -63,7 +63,9 @@ class Holdings:
         if not due:
             fresh = {}
         elif self.schema is None:
-            fresh, figures["feature_epsilon"] = _paper_releases(terms, settings, federation, due)
+            fresh, cost = _paper_releases(terms, settings, federation, due)
+            before = figures.get("feature_epsilon", 0.0)
+            figures["feature_epsilon"] = None if cost is None or before is None else before + cost
         else:
             dataset, fresh = federation.dataset, {}
             table = Table.from_frame(dataset.features, dataset.rows["label"], self.schema)

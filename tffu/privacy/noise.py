@@ -1,6 +1,7 @@
 """Randomness that an attacker cannot replay, and exact discrete noise."""
 
 import functools
+import itertools
 import os
 from collections.abc import Callable
 
@@ -43,7 +44,7 @@ class Entropy:
             gaps = np.ceil(np.log(draws) / np.log1p(-rate)) if rate < 1 else np.ones_like(draws)
             chosen = np.append(chosen, chosen[-1] + np.cumsum(gaps.astype(np.int64)))
         starts = np.searchsorted(chosen, rows * np.arange(steps + 1))
-        return [chosen[start:stop] % rows for start, stop in zip(starts, starts[1:])]
+        return [chosen[start:stop] % rows for start, stop in itertools.pairwise(starts)]
 
     def add_discrete(self, values: np.ndarray, scale: float, gaussian: bool) -> np.ndarray:
         """Integers plus discrete Gaussian or discrete Laplace noise, from OpenDP's exact samplers."""

@@ -1,7 +1,10 @@
 """Training whose every round is private: DP-SGD and DP-FedAvg, calibrated to a budget."""
 
 import dataclasses
-from typing import Any
+import functools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,13 +13,12 @@ from tffu.engines.fitting import Algorithm
 from tffu.engines.horizontal import Deal, Rounds, horizontal, rows_by_client
 from tffu.errors import InputError
 from tffu.federated import batches
-from tffu.models.network import Network
 from tffu.options.base import flag
 from tffu.options.training import Training
 from tffu.privacy import accounting, dpsgd
+from tffu.privacy.noise import Entropy
 from tffu.privacy.terms import Terms
 
-N = dict(rounds=20, unit=400, top=12.0, power=0.75, batch=256, decay=1.0)
 DEFAULT_CLIPS = {"dpsgd": 1.0, "dp-fedavg": 0.5}
 
 
@@ -57,23 +59,20 @@ def with_defaults(
     terms: Terms, settings: Training, named: frozenset[str], federation: Federation
 ) -> Training:
     """DP-SGD wants large batches, and steps as long as its noise allows. It reads only the public sizes."""
-    if federation.dataset.kind == "table" and "model" not in named:  # fewer weights take less noise
-        rate = settings.learning_rate or (0.5 if settings.client_optimizer == "sgd" else None)
-        settings = dataclasses.replace(settings, model="logistic", learning_rate=rate)
-    if terms.name != "dpsgd":
-        return settings
-    sizes = [len(rows) for rows in rows_by_client(federation).values()]
-    chosen: dict[str, Any] = {
-        "rounds": N["rounds"],
-        "batch_size": max(N["batch"], round(0.05 * np.mean(sizes))),
-    }
-    if settings.client_optimizer == "sgd" and settings.server_optimizer in (None, "average"):
-        signal = sum(sizes) * accounting.gaussian_mu(terms.budget) / len(sizes) ** 0.5
-        rate = min(N["top"], (signal / N["unit"]) ** N["power"]) / _clip(terms)
-        chosen |= {"learning_rate": float(f"{rate:.2g}"), "server_optimizer": "average"}
-    return dataclasses.replace(
-        settings, **{name: value for name, value in chosen.items() if name not in named}
-    )
+    chosen: dict[str, Any] = {}
+    linear = settings.model == "logistic" or (settings.model is None and federation.dataset.kind == "table")
+    plain = settings.client_optimizer == "sgd" and settings.server_optimizer in (None, "average")
+    if linear:  # fewer weights take less noise
+        chosen |= {"model": "logistic", "learning_rate": 0.5} if plain else {"model": "logistic"}
+    if terms.name == "dpsgd":
+        sizes = [len(rows) for rows in rows_by_client(federation).values()]
+        batch = max(np.mean(sizes) / 20, min(256, np.mean(sizes) / 6))
+        chosen |= {"rounds": 20, "batch_size": math.ceil(batch)}
+        if plain:
+            signal = sum(sizes) * accounting.gaussian_mu(terms.budget) / len(sizes) ** 0.5
+            rate = min(12 if linear else 3, (signal / 400) ** 0.75) / _clip(terms)
+            chosen |= {"learning_rate": float(f"{rate:.2g}"), "server_optimizer": "average"}
+    return dataclasses.replace(settings, **{name: chosen[name] for name in chosen.keys() - named})
 
 
 def _clip(terms: Terms) -> float:
@@ -84,48 +83,61 @@ def calibrated(
     terms: Terms, settings: Training, federation: Federation, first_round: int = 0
 ) -> tuple[Algorithm, dict[str, Any]]:
     """The algorithm that spends `terms.budget` over `settings.rounds`, and figures that describe it."""
-    held, entropy, clip = rows_by_client(federation), terms.entropy, _clip(terms)
-    if terms.name == "dpsgd":
-        mean_size = np.mean([len(rows) for rows in held.values()])
-        per_epoch = max(1, round(mean_size / settings.batch_size))
-        rate, per_round = 1 / per_epoch, per_epoch * settings.local_epochs
-    else:
-        peers = len(federation.clients)
-        rate, per_round = min(1.0, (settings.clients_per_round or peers) / peers), 1
-    steps = max(1, per_round * settings.rounds)
-    multiplier = accounting.noise_multiplier(terms.budget, rate, steps)
+    scheme = (_dpsgd if terms.name == "dpsgd" else _dp_fedavg)(
+        settings, federation, terms.entropy, first_round
+    )
+    steps, clip = max(1, scheme.steps_per_round * settings.rounds), _clip(terms)
+    multiplier = accounting.noise_multiplier(terms.budget, scheme.rate, steps)
 
-    def dpsgd_deal(number: int) -> Deal | None:
+    def deal(number: int) -> Deal | None:
+        secret = terms.entropy.words(1).view(np.int64)[0]
+        noise = {"clip": clip, "deviation": clip * multiplier, "secret": secret}
+        dealt = scheme.deal(number)
+        return dealt and dealt._replace(hyper={**dealt.hyper, **noise})
+
+    figures = {"noise_multiplier": multiplier, "sampling_rate": scheme.rate, "steps": steps, "clip": clip}
+    owners = federation.dataset.rows["client"].iloc[federation.rows()].value_counts()
+    if terms.name == "dpsgd" and owners.max() > 0:
+        group = terms.budget.delta, owners.max()
+        figures["person_epsilon"] = accounting.group_epsilon(multiplier, scheme.rate, steps, *group)
+    return functools.partial(scheme.algorithm, deal=deal), figures
+
+
+class _Scheme(NamedTuple):
+    rate: float  # the chance that a protected unit is in one noisy sum
+    steps_per_round: int
+    deal: Callable[[int], Deal | None]
+    algorithm: Callable[..., Rounds]
+
+
+def _dpsgd(settings: Training, federation: Federation, entropy: Entropy, first_round: int) -> _Scheme:
+    held = rows_by_client(federation)
+    mean_size = np.mean([len(rows) for rows in held.values()])
+    per_epoch = max(1, round(mean_size / settings.batch_size))
+    rate, steps = 1 / per_epoch, per_epoch * settings.local_epochs
+
+    def deal(number: int) -> Deal | None:
         # This choice of clients follows the seed, so the accountant gives it no credit.
         sampling = settings.clients_per_round, settings.client_dropout, settings.seed, number
         clients = batches.sample_clients(np.array(sorted(held)), *sampling)
         if not len(clients):
             return None
-        plan = dpsgd.poisson_plan([held[client] for client in clients.tolist()], rate, per_round, entropy)
-        # All clients divide by the same expected batch and weigh the same, so every row counts alike.
+        plan = dpsgd.poisson_plan([held[client] for client in clients.tolist()], rate, steps, entropy)
         # A falling rate averages the noise away, as the mean of the last rounds would.
-        falling = 1 - N["decay"] * (number - first_round) / settings.rounds
-        hyper = {"expected": rate * mean_size, "learning_rate": settings.learning_rate * falling}
+        learning_rate = settings.learning_rate * (1 - (number - first_round) / settings.rounds)
+        # All clients divide by the same expected batch and weigh the same, so every row counts alike.
+        hyper = {"expected": rate * mean_size, "learning_rate": learning_rate}
         return Deal(clients, plan, np.ones(len(clients), np.float32), hyper)
 
-    def deal(number: int) -> Deal | None:
-        if terms.name == "dpsgd":
-            dealt = dpsgd_deal(number)
-        else:
-            dealt = dpfedavg.poisson_deal(held, rate, peers, settings, number, entropy)
-        noise = {"clip": clip, "deviation": clip * multiplier, "secret": entropy.words(1).view(np.int64)[0]}
-        return dealt and dealt._replace(hyper={**dealt.hyper, **noise})
+    return _Scheme(rate, steps, deal, functools.partial(horizontal, rule=dpsgd.dpsgd))
 
-    def algorithm(settings: Training, federation: Federation, network: Network) -> Rounds:
-        if terms.name == "dpsgd":
-            return horizontal(settings, federation, network, rule=dpsgd.dpsgd, deal=deal)
-        return horizontal(settings, federation, network, deal=deal, variant=dpfedavg.dp_fedavg)
 
-    figures = {"noise_multiplier": multiplier, "sampling_rate": rate, "steps": steps, "clip": clip}
-    if terms.name == "dp-fedavg":
-        from tffu.privacy import dpfedavg  # tensorflow-privacy takes seconds to import
-    elif (most := federation.dataset.rows["client"].iloc[federation.rows()].value_counts().max()) > 0:
-        figures["person_epsilon"] = accounting.group_epsilon(
-            multiplier, rate, steps, terms.budget.delta, most
-        )
-    return algorithm, figures
+def _dp_fedavg(settings: Training, federation: Federation, entropy: Entropy, _: int) -> _Scheme:
+    from tffu.privacy import dpfedavg  # tensorflow-privacy takes seconds to import
+
+    peers = len(federation.clients)
+    rate = min(1.0, (settings.clients_per_round or peers) / peers)
+    deal = functools.partial(
+        dpfedavg.poisson_deal, rows_by_client(federation), rate, peers, settings, entropy
+    )
+    return _Scheme(rate, 1, deal, functools.partial(horizontal, variant=dpfedavg.dp_fedavg))

@@ -103,7 +103,7 @@ class Terms:
         if total is None:
             return found | {"nominal_epsilon": self.options.epsilon}
         found |= {**total._asdict(), "protects": self.protects}
-        return found | ({"verified": False} if self.name in _own else {})
+        return found | ({"verified": False} if self.name not in KINDS else {})
 
     def _mechanism(self) -> Mechanism:
         if self.kind.function:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tffu.data import Encoder, Federation, Role, federate
+from tffu.data import Encoder, Federation, Role, federate, hashing
 from tffu.engines.fitting import Algorithm, Fit
 from tffu.engines.horizontal import horizontal
 from tffu.engines.settings import check_class_weights, resolve
@@ -144,9 +144,8 @@ def retrainer(run: Run) -> Callable[[Training, Federation], Fit]:
 
     def train(settings: Training, federation: Federation) -> Fit:
         settings = resolve(settings, federation.encoder)
-        return spend(afresh(settings), terms, unpaid.without(federation, (), settings), settings, federation)[
-            2
-        ]
+        narrowed = unpaid.without(federation, (), settings)
+        return spend(afresh(settings), terms, narrowed, settings, federation)[2]
 
     return train
 
@@ -207,12 +206,10 @@ def stamped(run: Run, terms: Terms, holdings: Holdings) -> Run:
 
 
 def _identity(job: Job, terms: Terms, federation: Federation) -> str:
-    rows = federation.dataset.rows["content"].to_numpy() ^ federation.client.astype(np.uint64)
-    held = int(np.bitwise_xor.reduce(rows[np.isin(federation.role, (Role.TRAIN, Role.UNUSED))]))
-    given = terms.options.schema
-    return json.dumps(
-        [terms.saved(), given and read_schema(given).to_json(), held, job.earlier and job.earlier.id]
-    )
+    rows = np.isin(federation.role, (Role.TRAIN, Role.UNUSED))
+    held = hashing.mix(federation.dataset.rows["content"].to_numpy()[rows], federation.client[rows]).sum()
+    schema = terms.options.schema and read_schema(terms.options.schema).to_json()
+    return json.dumps([terms.saved(), terms.kind, schema, int(held), job.earlier and job.earlier.id])
 
 
 def _keep(job: Job, terms: Terms, holdings: Holdings, federation: Federation) -> None:
