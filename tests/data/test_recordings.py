@@ -78,6 +78,8 @@ def test_a_long_table_may_interleave_people():
         kind="stable"
     )
     dataset = load(table.reset_index(drop=True))
+    with pytest.raises(InputError, match="Add --client"):
+        dataset.find_rows([10])
     assert dataset.clients == ("ann", "bo") and dataset.columns == ("x", "y")
     np.testing.assert_array_equal(dataset.features[dataset.rows["client"] == "ann"], load(walk()).features)
 
@@ -114,6 +116,9 @@ def test_a_pattern_takes_label_and_client_from_the_path(tmp_path):
 
 def test_a_sample_names_every_window_that_holds_it():
     assert load(walk()).find_rows([360]).tolist() == [4, 5]
+    assert load(walk(), stride=120).find_rows([2, 130]).tolist() == [0]
+    with pytest.raises(InputError, match="no row '9000'"):
+        load(walk()).find_rows([9000])
 
 
 def test_short_recordings_still_have_rows_in_every_role():

@@ -73,8 +73,9 @@ def test_moved_data_says_how_to_point_at_it(tmp_path):
     assert_same_retained(federation, reopened(federation, tmp_path / "new/t.csv"))
 
 
-def test_windows_are_found_again_after_a_time_span_is_erased(tmp_path):
-    federation = federate(load(write_simulated(tmp_path, "har70plus", people=2, rows=7_000)))
+@pytest.mark.parametrize("rate", [None, 20])
+def test_windows_are_found_again_after_a_time_span_is_erased(tmp_path, rate):
+    federation = federate(load(write_simulated(tmp_path, "har70plus", people=2, rows=7_000), rate=rate))
     rows = federation.dataset.rows
     span = (rows["client"] == "sim001") & (rows["last_line"] >= 333) & (rows["line"] <= 469)
     after = federation.without(np.flatnonzero(span))

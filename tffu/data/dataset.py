@@ -111,27 +111,35 @@ class Dataset:
         owners = rows.loc[chosen, ["name", "file", "client"]].drop_duplicates()
         for name in owners["name"][owners["name"].duplicated()][:1]:
             raise InputError(f"{name!r} names rows of several clients. Add --client to say whose it is.")
-        by_file = rows.reset_index(drop=True).groupby("file", observed=True).indices if len(unmatched) else {}
-        first, last = rows["line"].to_numpy(), rows["last_line"].to_numpy()
-        for name in unmatched:
-            file, _, line = name.rpartition(":")
-            usable = line.isdecimal() and (file or not self.layout.get("id"))
-            hits = [
-                own[(first[own] <= int(line)) & (int(line) <= last[own])]
-                for own_file, own in by_file.items()
-                if usable and file in ("", own_file)
-            ]
-            hits = [hit for hit in hits if len(hit)]
-            if len(hits) > 1:
-                raise InputError(
-                    f"Row {name} exists in several files. Write it as FILE:{name}, or add --client."
-                )
-            if not hits:
-                raise InputError(
-                    f"{self.name} has no row {name!r}. Its rows have names such as {rows['name'].iloc[0]!r}."
-                )
-            chosen[hits[0]] = True
+        if len(unmatched):
+            chosen |= self._at_lines(rows.reset_index(drop=True), unmatched)
         return rows.index.to_numpy()[chosen]
+
+    def _at_lines(self, rows: pd.DataFrame, names: pd.Index) -> np.ndarray:
+        """A mask of the rows that hold these lines. A recording's sample may lie in no window."""
+        parts = names.to_series().str.extract(r"^(?:(.*):)?([0-9]{1,18})$")
+        files, lines = parts[0].fillna("").to_numpy(), parts[1].fillna("-1").to_numpy(np.int64)
+        usable = (lines >= 0) & ((files != "") | (not self.layout.get("id")))
+        chosen, owners, reached = (
+            np.zeros(len(rows), bool),
+            np.zeros(len(names), int),
+            np.zeros(len(names), bool),
+        )
+        for (file, _), own in rows.groupby([rows["file"].cat.codes, rows["client"].cat.codes]):
+            asked = usable & ((files == "") | (file >= 0 and files == own["file"].iloc[0]))
+            first, last, marks = np.sort(own["line"]), np.sort(own["last_line"]), np.sort(lines[asked])
+            owners += asked & (np.searchsorted(first, lines, "right") > np.searchsorted(last, lines))
+            reached |= asked & (lines < last[-1] + self.shape[0])
+            chosen[own.index] = np.searchsorted(marks, own["last_line"], "right") > np.searchsorted(
+                marks, own["line"]
+            )
+        for name in names[owners > 1][:1]:
+            raise InputError(f"Row {name} fits several files or clients. Add --client, or write FILE:ROW.")
+        for name in names[~reached if self.kind == "recording" else owners == 0][:1]:
+            raise InputError(
+                f"{self.name} has no row {name!r}. Its rows have names such as {rows['name'].iloc[0]!r}."
+            )
+        return chosen
 
     def touching(self, chosen: Any) -> np.ndarray:
         """A mask of the rows that share a sample with any of the chosen rows, those included."""

@@ -113,18 +113,13 @@ def _ticks(cells: pd.DataFrame, name: str, roles: Mapping[str, Any], decimal: st
             break
     in_order = np.lexsort((seconds, _codes(cells, roles["client"])))
     steps = np.diff(seconds[in_order])
-    if np.mean(steps > 0 if len(steps) else False) < 0.004 or np.median(steps[steps > 0]) > 1.001:
+    forward = steps[steps > 0]
+    if len(forward) <= len(steps) / 250 or np.median(forward) > 1.001:
         return False
-    label = _codes(cells, roles["label"])
+    label, usual = _codes(cells, roles["label"]), np.median(forward)
     lasting = _short_run(label[in_order]) >= 5 or (_short_run(label) >= 5 and _rises(seconds))
-    return bool(
-        lasting
-        or (
-            clock.dated
-            and np.mean(np.abs(steps / np.nanmedian(steps + 1e-9) - 1) < 0.2) > 0.8
-            and np.nanmedian(steps) < 0.5
-        )
-    )
+    steady = np.mean(np.abs(steps / usual - 1) < 0.2) > 0.8
+    return bool(lasting or (clock.dated and steady and usual < 0.5))
 
 
 def _rises(number: np.ndarray) -> bool:

@@ -129,24 +129,23 @@ def _rate_and_gaps(seconds: np.ndarray) -> tuple[float | None, np.ndarray]:
 
 
 def resampled(stream: Stream, own_rate: float, rate: float) -> Stream:
-    """Each segment interpolated linearly at `rate`, after a moving average when that is slower."""
-    from scipy.ndimage import uniform_filter1d
+    """Each segment interpolated linearly at `rate`, after a moving average when that is slower.
 
-    limits.check_memory(
-        stream.samples.nbytes * 8 * rate / own_rate, f"{stream.file} at {rate:g} Hz", "Lower --rate."
-    )
+    The new samples fall on whole multiples of the step, so they stay the same when others are erased.
+    """
+    from scipy.ndimage import convolve1d
+
+    needed = stream.samples.nbytes * 8 * rate / own_rate
+    limits.check_memory(needed, f"{stream.file} at {rate:g} Hz", "Lower --rate.")
+    width = min(round(own_rate / rate), len(stream.samples)) | 1
     samples, moments, lines = [stream.samples[:0]], [stream.times[:0]], [stream.lines[:0]]
     for first, stop in zip(stream.segments["first"], stream.segments["stop"]):
-        old = stream.times[first:stop] - stream.times[first]
-        new = np.arange(int(old[-1] * rate + 1e-3) + 1) / rate
-        smooth = uniform_filter1d(
-            stream.samples[first:stop], round(own_rate / rate) | 1, axis=0, mode="nearest"
-        )
-        samples.append(
-            np.stack([np.interp(new, old, channel) for channel in smooth.T], axis=1).astype(np.float32)
-        )
-        moments.append(stream.times[first] + new)
-        lines.append(stream.lines[first:stop][np.interp(new, old, np.arange(len(old))).round().astype(int)])
+        old = stream.times[first:stop]
+        new = np.arange(np.ceil(old[0] * rate - 1e-3), np.floor(old[-1] * rate + 1e-3) + 1) / rate
+        smooth = convolve1d(stream.samples[first:stop], np.full(width, 1 / width), axis=0, mode="nearest")
+        samples.append(np.stack([np.interp(new, old, channel) for channel in smooth.T], 1, dtype=np.float32))
+        moments.append(new)
+        lines.append(stream.lines[first + np.interp(new, old, np.arange(len(old))).round().astype(int)])
     edges = np.cumsum([len(part) for part in moments])
     return dataclasses.replace(
         stream,

@@ -61,20 +61,16 @@ class Inspection:
     def __str__(self) -> str:
         found = self.summary()
         unit = "windows" if found["kind"] == "recording" else "rows"
-        size = f"{found['rows']:,} {unit}" + (
-            f", of which {found['test_rows']:,} are test data" if found["test_rows"] else ""
-        )
+        tested = f", of which {found['test_rows']:,} are test data" if found["test_rows"] else ""
+        rate = f", at {found['rate']:g} Hz" if found["rate"] else ""
+        clients = found["clients"] and f"{found['clients']:,}: {_listing(found['client_rows'])}"
         facts = {
-            "data": f"{found['name']}: {found['kind']}, {size}",
+            "data": f"{found['name']}: {found['kind']}, {found['rows']:,} {unit}{tested}",
             "shape": found["kind"] == "array" and " x ".join(map(str, found["shape"])),
-            "windows": found["window"]
-            and f"{found['window']} samples, every {found['stride']}"
-            + (f", at {found['rate']:g} Hz" if found["rate"] else ""),
+            "windows": found["window"] and f"{found['window']} samples, every {found['stride']}{rate}",
             "label": found["label_column"],
             "classes": _listing(found["classes"]) or "none",
-            "clients": f"{found['clients']:,}: {_listing(found['client_rows'])}"
-            if found["clients"]
-            else "none; training makes them up",
+            "clients": clients or "none; training makes them up",
             "time": found["time_span"] and " to ".join(found["time_span"]),
             "row names": " ... ".join(found["row_names"]) + f" ({found['id_column'] or 'row numbers'})",
         }

@@ -25,18 +25,12 @@ def predict(
     if out is not None:
         check_free(Path(out))
     opened = open_run(run)
-    model = opened.model
-    dataset = load_for(
-        model.encoder, data, None if opened.roster is None else opened.roster.layout, **reading
-    )
+    model, layout = opened.model, None if opened.roster is None else opened.roster.layout
+    dataset = load_for(model.encoder, data, layout, **reading)
     display.tell((*dataset.notes, *model.encoder.unseen(dataset)), progress)
-    chunks = np.array_split(
-        np.arange(len(dataset)),
-        min(len(dataset), 1 + len(dataset) * int(np.prod(model.encoder.shape)) // CHUNK_VALUES),
-    )
-    probabilities = np.concatenate(
-        [model.probabilities(model.encoder.transform(dataset.take(chunk).features)) for chunk in chunks]
-    )
+    step = max(1, CHUNK_VALUES // int(np.prod(model.encoder.shape)))
+    chunks = (dataset.take(slice(start, start + step)).features for start in range(0, len(dataset), step))
+    probabilities = np.concatenate([model.probabilities(model.encoder.transform(rows)) for rows in chunks])
     predicted = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in model.classes])
     predicted.insert(0, "prediction", np.array(model.classes, object)[probabilities.argmax(axis=1)])
     table = pd.concat([_identities(dataset), predicted], axis=1)
