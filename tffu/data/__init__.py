@@ -7,7 +7,7 @@ from tffu.data.loading import join_parties, load
 from tffu.data.reloading import load_for
 from tffu.data.restoring import extend, restore
 from tffu.data.roster import Role, Roster
-from tffu.data.simulated import write_simulated
+from tffu.data.simulated import simulated_census, write_simulated
 from tffu.data.splitting import federate
 from tffu.data.tables import read_table, write_csv
 from tffu.options.reading import Reading, Splitting
@@ -28,6 +28,7 @@ __all__ = [
     "load_for",
     "read_table",
     "restore",
+    "simulated_census",
     "write_csv",
     "write_simulated",
 ]

@@ -1,4 +1,4 @@
-"""Simulated recordings in the file format of HARTH and HAR70+, for load tests and dry runs.
+"""Simulated data in the formats of HARTH, HAR70+ and Adult, for load tests and dry runs.
 
 Each activity is a posture plus a rhythm, varied by person. Accuracy on them says nothing about real data.
 """
@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
@@ -59,5 +60,26 @@ def _person(codes: tuple[int, ...], rows: int, rng: np.random.Generator) -> pa.T
             "timestamp": np.datetime64("2019-01-12", "ms") + milliseconds,
             **dict(zip(HARTH_CHANNELS, samples.T)),
             "label": np.array(codes)[activity],
+        }
+    )
+
+
+def simulated_census(rows: int = 2_000, seed: int = 0) -> pd.DataFrame:
+    """Made-up people under eight of Adult's columns and its label, so that Adult's schema fits them."""
+    rng = np.random.default_rng(seed)
+    age, hours = rng.integers(17, 80, rows), rng.integers(10, 70, rows)
+    school, job, married = rng.integers(4, size=rows), rng.integers(4, size=rows), rng.integers(2, size=rows)
+    merit = age / 30 + hours / 30 + 0.8 * school + 0.3 * job + 2 * married + rng.logistic(0, 0.5, rows)
+    return pd.DataFrame(
+        {
+            "age": age,
+            "workclass": rng.choice(["Private", "Local-gov", "Self-emp-inc"], rows),
+            "fnlwgt": rng.integers(20_000, 500_000, rows),
+            "education": np.array(["HS-grad", "Some-college", "Bachelors", "Masters"])[school],
+            "education-num": np.array([9, 10, 13, 14])[school],
+            "marital-status": np.array(["Never-married", "Married-civ-spouse"])[married],
+            "occupation": np.array(["Other-service", "Craft-repair", "Sales", "Exec-managerial"])[job],
+            "hours-per-week": hours,
+            "income": np.where(merit > 6.8, ">50K", "<=50K"),
         }
     )
