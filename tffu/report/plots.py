@@ -119,7 +119,8 @@ def clients(source: Any, ax: Axes | None = None) -> Figure:
     else:
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     low, high = source[models].min(axis=None), source[models].max(axis=None)
-    ax.set_ylim(max(low, 0.02) - 0.04, min(high, 0.98) + 0.04)
+    edge = 0.04 * (high - low) + 0.002
+    ax.set_ylim(max(low - 0.02, 0) - edge, min(high + 0.02, 1) + edge)
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     across = "client" if named else f"share of the {len(source):,} clients, lowest first"
     return finished(ax, across, "test accuracy", entries if len(models) > 1 else ())
