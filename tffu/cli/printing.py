@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tffu.text import printable
+
 
 def readable(result: Any) -> str:
     """A result's own text where it has one, else its summary as aligned lines."""
@@ -11,7 +13,7 @@ def readable(result: Any) -> str:
     pairs = list(_flattened(result if isinstance(result, dict) else result.summary()))
     width = max(len(name) for name, _ in pairs)
     lines = (f"{name:<{width}}  {_spelled(name, value)}" for name, value in pairs)
-    return "\n".join("".join(char if char.isprintable() else " " for char in line) for line in lines)
+    return "\n".join(map(printable, lines))
 
 
 def _flattened(summary: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -9,6 +9,7 @@ import pandas as pd
 
 from tffu.sweeps import intervals, sweep
 from tffu.sweeps.sweeping import FailedCellsWarning
+from tffu.text import printable
 
 _HEADLINE = ("test_accuracy", "test_auc", "forget_accuracy", "retrained_forget_accuracy", "seconds")
 _LINES = 60
@@ -47,7 +48,7 @@ class Swept:
             *(f"{count:,} failed: {error}" for error, count in errors.head(5).items()),
             *([f"See {self.out}/failures.txt. The same command tries them again."] if len(errors) else []),
         ]
-        return "\n".join("".join(char if char.isprintable() else " " for char in line) for line in told)
+        return "\n".join(map(printable, told))
 
 
 def sweep_command(grid: str, out: str, **executing: Any) -> Swept:

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from tffu.text import printable
+
 MODELS = ("original", "unlearned", "retrained")
 FIGURES = {
     "test_accuracy": ("test accuracy", ".1%"),
@@ -60,7 +62,7 @@ class Audit:
         return f"<Audit: {self.verdict}>"
 
     def __str__(self) -> str:
-        shown = ("".join(char if char.isprintable() else " " for char in text) for text in self._remarks())
+        shown = (printable(text) for text in self._remarks())
         remarks = "\n".join(textwrap.fill(text, 100) for text in shown)
         return f"{self.table().to_string(col_space=11)}\n\nVerdict: {self.verdict}\n{remarks}"
 

@@ -7,6 +7,8 @@ from typing import Any
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from tffu.text import printable
+
 INK, MUTED, RULE = "#1c2430", "#5b6675", "#e3e7ec"
 # After Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#5b6675")
@@ -36,7 +38,7 @@ def canvas(ax: Axes | None, grid: Any = "y", height: float = SIZE[1]) -> Axes:
 
 
 def label(text: object, longest: int = 32) -> str:
-    shown = "".join(char if char.isprintable() else " " for char in str(text))
+    shown = printable(str(text))
     return shown if len(shown) <= longest else f"{shown[: longest // 2]}…{shown[1 - longest // 2 :]}"
 
 

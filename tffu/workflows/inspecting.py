@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from tffu.data import Dataset, load
+from tffu.text import printable
 
 LISTED = 40
 
@@ -83,7 +84,7 @@ class Inspection:
         ]
         lines += [f"  and {len(found['columns']) - LISTED:,} more"] if len(found["columns"]) > LISTED else []
         lines += [f"{'note':<10} {note}" for note in found["notes"]]
-        return "\n".join("".join(char if char.isprintable() else " " for char in line) for line in lines)
+        return "\n".join(map(printable, lines))
 
     __repr__ = __str__
 
