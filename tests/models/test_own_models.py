@@ -45,6 +45,11 @@ def lstm():
     return stack(layers.LSTM(8), layers.Dense(3))
 
 
+def conv_gru():
+    front = [layers.Conv1D(4, 4, 3, "same", activation="relu"), layers.Conv1D(3, 2, padding="causal")]
+    return stack(*front, layers.MaxPool1D(), layers.Bidirectional(layers.GRU(4)), layers.Dense(3))
+
+
 def custom():
     return stack(Scale(), layers.Flatten(), layers.Dense(3), layers.Softmax())
 
@@ -72,6 +77,7 @@ def embedding():
     ("build", "optimizer"),
     [
         *((build, "sgd") for build in (batch_norm, lstm, custom, attention, constrained, sigmoid, embedding)),
+        (conv_gru, "sgd"),
         (Subclassed, "sgd"),
         (batch_norm, tf.keras.optimizers.SGD(momentum=0.9, clipnorm=0.1)),
         (sigmoid, "adam"),

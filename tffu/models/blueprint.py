@@ -13,7 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from tffu.errors import InputError, unknown
-from tffu.models import architecture, cpu_kernels, stateless
+from tffu.models import architecture, stateless
 from tffu.models.builtin import BUILDERS, Builder, Shape
 from tffu.models.network import Network, Weights, input_shape_of
 from tffu.plugins import import_named
@@ -45,10 +45,7 @@ def _network(build: Builder, shape: Shape, classes: int) -> Network:
     def rebuild() -> tf.keras.Model:
         return _built(build(shape, classes), shape)
 
-    model = rebuild()
-    if not tf.config.list_physical_devices("GPU"):
-        cpu_kernels.rearrange(model)
-    return Network(model, rebuild, shape, classes)
+    return Network(rebuild(), rebuild, shape, classes)
 
 
 @functools.lru_cache(16)

@@ -10,19 +10,10 @@ from keras import layers
 
 from tffu import threads
 from tffu.errors import InputError
-from tffu.models import stateless
+from tffu.models import cpu_kernels, stateless, xla
 
 Weights = tuple[tf.Tensor, ...]
 
-# XLA speeds these up on a CPU, and none of them mixes the rows of a batch, so padding is harmless.
-_DENSE_LAYERS = (
-    *(tf.keras.Sequential, layers.InputLayer, layers.Dense, layers.Flatten, layers.Reshape, layers.Dropout),
-    *(layers.Activation, layers.ReLU, layers.LeakyReLU, layers.ELU, layers.PReLU, layers.Softmax),
-    *(layers.Add, layers.Multiply, layers.Concatenate, layers.Cropping1D, layers.LayerNormalization),
-    *(layers.Normalization, layers.Rescaling),
-)
-# Past this size oneDNN's matrix product outruns XLA's by more than the fused loop saves.
-_XLA_MAX_PARAMETERS = 200_000
 _VALUES_PER_PREDICTION_BATCH = 2**17
 
 
@@ -43,6 +34,9 @@ class Network:
         self, model: tf.keras.Model, rebuild: Callable[[], tf.keras.Model], shape: Sequence[int], classes: int
     ) -> None:
         self.keras, self.rebuild, self.shape, self.classes = model, rebuild, tuple(shape), classes
+        if not tf.config.list_physical_devices("GPU"):
+            cpu_kernels.rearrange(model)
+        self.xla = xla.prepare(model)
         self.input_shape = input_shape_of(model, self.shape)
         self.outputs, self._ending = _inspect_output(model, self.input_shape)
         self.variables = list(model.weights)
@@ -52,11 +46,6 @@ class Network:
         # Statistics are averaged, never optimised; frozen weights and counters stay as they are.
         self.statistics = self._assigned_in_training()
         self.parameters = sum(self.specs[index].shape.num_elements() for index in self.trainable)
-        self.xla = self.parameters <= _XLA_MAX_PARAMETERS and all(
-            (type(layer) in _DENSE_LAYERS or type(layer).__name__ == "Functional")
-            and layer.activity_regularizer is None
-            for layer in stateless.layers_of(model)
-        )
 
     def __call__(self, weights: Sequence[tf.Tensor], x: tf.Tensor, seed: tf.Tensor | None = None) -> Output:
         """Apply the model inside a `tf.function`. With a seed (an int64 pair) it runs in training mode."""
