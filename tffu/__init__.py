@@ -14,6 +14,7 @@ _HOMES = {
     "audit": "workflows.auditing",
     "configure": "runtime",
     "export": "workflows.exporting",
+    "fed_avg_process": "engines.keras_process",
     "forget": "workflows.forgetting",
     "in_process": "engines.context",
     "inspect": "workflows.inspecting",

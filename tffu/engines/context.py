@@ -12,13 +12,14 @@ import tensorflow_federated as tff
 from tffu.engines import lowering, scheduler, tff_internals
 from tffu.engines.intrinsics import Clients
 from tffu.engines.scheduler import Cohort, PerClient
+from tffu.models.stateless import restore_classes
 
 
 class InProcessContext(tff.framework.SyncContext):
     """Runs any TFF computation written in TensorFlow, with clients side by side on threads.
 
     Values at the clients are lists, as in TFF, or a `Cohort`. `default_clients` is their number
-    where no argument tells it.
+    where no argument tells it. Inside a `tf.function`, a computation becomes part of that graph.
     """
 
     def __init__(self, default_clients: int = 0) -> None:
@@ -27,7 +28,9 @@ class InProcessContext(tff.framework.SyncContext):
     def invoke(self, comp: Any, arg: Any) -> Any:
         # Kept on the computation: hashing one serialises it, and the lowering should die with it.
         if "_tffu_lowered" not in vars(comp):
-            comp._tffu_lowered = lowering.lower(comp.to_building_block())
+            restore_classes()
+            with tf.init_scope():
+                comp._tffu_lowered = lowering.lower(comp.to_building_block())
         found: list[Clients] = []
         signature = comp.type_signature
         argument = None if signature.parameter is None else _ingest(arg, signature.parameter, found)
@@ -41,8 +44,11 @@ class InProcessContext(tff.framework.SyncContext):
 @contextlib.contextmanager
 def in_process(default_clients: int = 0) -> Iterator[None]:
     """Run the TFF computations called in this block in tffu's context."""
-    with tff.framework.get_context_stack().install(InProcessContext(default_clients)):
-        yield
+    try:
+        with tff.framework.get_context_stack().install(InProcessContext(default_clients)):
+            yield
+    finally:
+        restore_classes()
 
 
 def use_in_process_context(default_clients: int = 0) -> None:
@@ -60,9 +66,11 @@ def _ingest(value: Any, type_: tff.Type, found: list[Clients]) -> Any:
             raise TypeError(f"Expected a tensor of type {type_}, not one of shape {tensor.shape}.")
         return tensor
     if isinstance(type_, tff.StructType):
-        return tuple(_ingest(part, own, found) for part, own in zip(_parts(value, type_), type_, strict=True))
+        if len(parts := _parts(value, type_)) != len(type_):
+            raise TypeError(f"Expected a structure of type {type_}, not one of {len(parts)} parts.")
+        return tuple(_ingest(part, own, found) for part, own in zip(parts, type_))
     if isinstance(type_, tff.SequenceType):
-        return value if isinstance(value, tf.data.Dataset) else tff_internals.dataset_of(value, type_.element)
+        return _dataset(value, type_)
     if not isinstance(type_, tff.FederatedType):
         raise TypeError(f"tffu's context takes no argument of type {type_}.")
     if type_.all_equal:
@@ -74,6 +82,17 @@ def _ingest(value: Any, type_: tff.Type, found: list[Clients]) -> Any:
     return PerClient([_ingest(own, type_.member, found) for own in value])
 
 
+def _dataset(value: Any, type_: tff.SequenceType) -> tf.data.Dataset:
+    if not isinstance(value, tf.data.Dataset):
+        return tff_internals.dataset_of(value, type_.element)
+    given, wanted = map(tf.nest.flatten, (value.element_spec, tff_internals.element_spec(type_.element)))
+    if len(given) != len(wanted) or not all(
+        one.is_compatible_with(other) for one, other in zip(given, wanted)
+    ):
+        raise TypeError(f"Expected a data set of type {type_}, not one of {value.element_spec}.")
+    return value
+
+
 def _parts(value: Any, type_: tff.StructType) -> list[Any]:
     if attrs.has(type(value)):
         value = attrs.asdict(value, recurse=False)
@@ -82,6 +101,8 @@ def _parts(value: Any, type_: tff.StructType) -> list[Any]:
     if not isinstance(value, Mapping):
         return list(value)
     names = tff.structure.name_list(type_)
+    if names and value.keys() != set(names):
+        raise TypeError(f"Expected a structure of type {type_}, not one with the names {list(value)}.")
     return [value[name] for name in names] if names else list(value.values())
 
 

@@ -133,7 +133,7 @@ def horizontal(
         work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
-        work_type = WorkType.of(each[0])._replace(apart=True) if apart else WorkType.of(work)
+        work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
         round_ = engine(algorithm, work_type, settings.keep_history, *extra)
         outcome = round_(
             state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate

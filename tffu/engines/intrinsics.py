@@ -29,6 +29,10 @@ def _reduce(clients: Clients, value: Any, operation: Callable[..., tf.Tensor]) -
     return tf.nest.map_structure(lambda *parts: operation(tf.stack(parts), axis=0), *clients.each(value))
 
 
+def _sum(clients: Clients, value: Any) -> Any:
+    return scheduler.add(clients.each(value))
+
+
 def _weighted_mean(clients: Clients, argument: Any) -> Any:
     weights = tf.stack(clients.each(argument[1]))
 
@@ -54,7 +58,7 @@ def _secure_sum(clients: Clients, value: Any, largest: Any) -> Any:
         for part, bound in zip(tf.nest.flatten(own), tf.nest.flatten(_for_each_part(largest, own))):
             if tf.reduce_any((part < 0) | (tf.cast(part, tf.int64) > tf.cast(bound, tf.int64))):
                 raise ValueError(f"A client's input to a secure sum lies outside [0, {int(bound)}].")
-    return _reduce(clients, value, tf.reduce_sum)
+    return _sum(clients, value)
 
 
 def _secure_sum_bitwidth(clients: Clients, argument: Any) -> Any:
@@ -87,6 +91,7 @@ def _sequence_reduce(clients: Clients, argument: Any) -> Any:
     return functools.reduce(lambda total, element: operation((total, _as_tuples(element))), sequence, zero)
 
 
+SUMS = ("federated_sum", "federated_secure_sum", "federated_secure_sum_bitwidth")
 INTRINSICS: dict[str, Callable[[Clients, Any], Any]] = {
     "federated_broadcast": _same,
     "federated_value_at_clients": _same,
@@ -98,7 +103,7 @@ INTRINSICS: dict[str, Callable[[Clients, Any], Any]] = {
     "federated_map": lambda clients, argument: clients.map(*argument),
     "federated_eval_at_server": lambda clients, function: function(None),
     "federated_eval_at_clients": lambda clients, function: clients.map(function, None),
-    "federated_sum": lambda clients, value: _reduce(clients, value, tf.reduce_sum),
+    "federated_sum": _sum,
     "federated_mean": lambda clients, value: _reduce(clients, value, tf.reduce_mean),
     "federated_min": lambda clients, value: _reduce(clients, value, tf.reduce_min),
     "federated_max": lambda clients, value: _reduce(clients, value, tf.reduce_max),

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tensorflow_federated as tff
 
 from tffu.engines import scheduler, tff_internals
-from tffu.engines.intrinsics import INTRINSICS
+from tffu.engines.intrinsics import INTRINSICS, SUMS
 
 blocks = tff.framework
 Scope = dict[str, Any]
@@ -37,6 +37,12 @@ def lower(block: blocks.ComputationBuildingBlock) -> Lowered:
         case blocks.CompiledComputation():
             compiled = tff_internals.import_compiled(block)
             return lambda scope: compiled
+        case blocks.Intrinsic() if block.uri in SUMS:
+            nothing = functools.partial(_zeros, block.type_signature.result.member)
+            operator = INTRINSICS[block.uri]
+            return lambda scope: (
+                functools.partial(operator, scope[CLIENTS]) if scope[CLIENTS].count else nothing
+            )
         case blocks.Intrinsic() if block.uri in INTRINSICS:
             return lambda scope: functools.partial(INTRINSICS[block.uri], scope[CLIENTS])
         case blocks.Lambda():
@@ -51,6 +57,12 @@ def lower(block: blocks.ComputationBuildingBlock) -> Lowered:
     raise NotImplementedError(f"tffu's context cannot run {block.compact_representation()[:80]}.")
 
 
+def _zeros(type_: tff.Type, argument: Any) -> Any:
+    if isinstance(type_, tff.StructType):
+        return tuple(_zeros(part, argument) for part in type_)
+    return tf.zeros(type_.shape, type_.dtype)
+
+
 def _lower_block(block: blocks.Block) -> Lowered:
     uses = _references(block)
     maps = {name: value for name, value in block.locals if _calls(value, "federated_map") and uses[name] == 1}
@@ -60,7 +72,7 @@ def _lower_block(block: blocks.Block) -> Lowered:
         if _calls(value, "federated_sum") and getattr(value.argument, "name", None) in maps
     }
     steps = [
-        (name, _sum_of_map(maps[fused[name]]) if name in fused else lower(value))
+        (name, _sum_of_map(value, maps[fused[name]]) if name in fused else lower(value))
         for name, value in block.locals
         if name not in fused.values()
     ]
@@ -75,9 +87,9 @@ def _lower_block(block: blocks.Block) -> Lowered:
     return run
 
 
-def _sum_of_map(mapping: blocks.Call) -> Lowered:
+def _sum_of_map(summing: blocks.Call, mapping: blocks.Call) -> Lowered:
     """A sum that is the only use of a map: over a cohort, no client's result need ever be held."""
-    argument = lower(mapping.argument)
+    argument, plain_sum = lower(mapping.argument), lower(summing.function)
     function = mapping.argument[0] if isinstance(mapping.argument, blocks.Struct) else None
     summed = None
     if isinstance(function, blocks.CompiledComputation):
@@ -90,7 +102,7 @@ def _sum_of_map(mapping: blocks.Call) -> Lowered:
         clients, (mapped, value) = scope[CLIENTS], argument(scope)
         if summed and clients.cohort and scheduler.is_stacked(value):
             return summed(mapped)(value, clients.cohort)
-        return INTRINSICS["federated_sum"](clients, clients.map(mapped, value))
+        return plain_sum(scope)(clients.map(mapped, value))
 
     return run
 

@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
+from tffu.engines.aggregation import averaging
 from tffu.engines.context import in_process
 from tffu.engines.direct import CLIENT_SPEC, Outcome, Round, State
-from tffu.errors import InputError
 from tffu.federated import fedavg
 from tffu.federated.fedavg import Client, FedAvg, Report, ServerState
 from tffu.federated.local import Work, WorkType
@@ -17,20 +17,24 @@ from tffu.models.network import Network, Weights
 
 _computation = tff.tensorflow.computation
 _type_of = tff.types.tensorflow_to_type
-_SUMS = (tff.aggregators.SumFactory, tff.aggregators.SecureSumFactory, tff.aggregators.EncodedSumFactory)
 
 
 def fedavg_process(
-    algorithm: FedAvg, work_type: WorkType, aggregator: Any = None, keep_reports: bool = False
+    algorithm: FedAvg,
+    work_type: WorkType,
+    aggregator: Any = None,
+    keep_reports: bool = False,
+    initial: Any = None,
 ) -> tff.templates.IterativeProcess:
     """`next(state, work, clients, server learning rate)` gives an `Outcome`.
 
-    `work` is the simulation's storage, so it is unplaced; a client's value names its own batches in it.
+    `work` is the simulation's storage, so it is unplaced, and a client's value names its own batches in it;
+    unless its type is `apart`, when each client holds its own.
     """
     network = algorithm.network
     client_types = [_type_of(spec) for spec in (network.specs, work_type.specs(), CLIENT_SPEC)]
-    aggregation = None if aggregator is None else _aggregation(aggregator, network)
-    initial = network.keras.get_weights()
+    aggregation = None if aggregator is None else averaging(aggregator, network)
+    initial = initial or network.keras.get_weights()
 
     @_computation
     def first_server_state() -> ServerState:
@@ -44,17 +48,21 @@ def fedavg_process(
     def weighted_update(weights: Weights, work: Work, client: Client) -> Report:
         return fedavg.weighted(algorithm.client_update(weights, work, client))
 
+    def in_the_clear(report: Report) -> Report:
+        """With an aggregator, updates reach the server through it alone."""
+        return fedavg.weighted(report if aggregation is None else report._replace(delta=()))
+
     def plain_sum(at_clients: Any) -> tuple[Any, Any]:
         if not keep_reports and aggregation is None:
             update = _computation(weighted_update, *client_types)
             return tff.federated_sum(tff.federated_map(update, at_clients)), ()
         reports = tff.federated_map(_computation(algorithm.client_update, *client_types), at_clients)
-        return tff.federated_sum(tff.federated_map(_computation(fedavg.weighted), reports)), reports
+        return tff.federated_sum(tff.federated_map(_computation(in_the_clear), reports)), reports
 
     @_computation
     def finish(server: ServerState, total: Report, delta: Any, rate: tf.Tensor) -> Any:
         mean = fedavg.mean(total)
-        return algorithm.server_update(server, delta or mean.delta, rate), mean.loss
+        return algorithm.server_update(server, mean.delta if aggregation is None else delta, rate), mean.loss
 
     @tff.federated_computation(
         initialize.type_signature.result,
@@ -83,18 +91,6 @@ def _nothing() -> Any:
     return tff.federated_value((), tff.SERVER)
 
 
-@functools.lru_cache(16)
-def _aggregation(factory: Any, network: Network) -> tff.templates.AggregationProcess:
-    delta_type = _type_of([network.specs[index] for index in fedavg.shared_indices(network)])
-    if isinstance(factory, _SUMS):  # the server needs a mean
-        factory = tff.aggregators.MeanFactory(factory)
-    if isinstance(factory, tff.aggregators.WeightedAggregationFactory):
-        return factory.create(delta_type, tff.TensorType(np.float32))
-    if isinstance(factory, tff.aggregators.UnweightedAggregationFactory):
-        return factory.create(delta_type)
-    raise InputError(f"The aggregator must be a tff.aggregators factory, not a {type(factory).__name__}.")
-
-
 @functools.lru_cache(64)
 def fedavg_round(algorithm: FedAvg, work_type: WorkType, keep_reports: bool, aggregator: Any = None) -> Round:
     process = fedavg_process(algorithm, work_type, aggregator, keep_reports)
@@ -109,4 +105,4 @@ def fedavg_round(algorithm: FedAvg, work_type: WorkType, keep_reports: bool, agg
 def first_state(network: Network, aggregator: Any) -> Any:
     """The aggregator's initial state."""
     with in_process():
-        return _aggregation(aggregator, network).initialize()
+        return averaging(aggregator, network).initialize()

@@ -13,6 +13,10 @@ from tensorflow_federated.python.core.impl.types import type_conversions
 from tensorflow_federated.python.core.impl.utils import tensorflow_utils
 
 _imports = itertools.count()
+_TABLES = {
+    f"{kind}V2": f"Anonymous{kind}"
+    for kind in ("HashTable", "MutableHashTable", "MutableHashTableOfTensors", "MutableDenseHashTable")
+}
 to_python = type_conversions.type_to_py_container
 element_spec = type_conversions.type_to_tf_structure
 
@@ -51,9 +55,7 @@ def import_compiled(block: tff.framework.CompiledComputation) -> Callable[[Any],
     def imported(*arguments: tf.Tensor) -> list[tf.Tensor]:
         feeds = dict(zip(inputs, arguments))
         if proto.session_token_tensor_name:
-            feeds[proto.session_token_tensor_name] = tf.strings.as_string(
-                tf.random.uniform([], 0, 2**62, tf.int64)
-            )
+            feeds[proto.session_token_tensor_name] = _session_token()
         return tf.graph_util.import_graph_def(graph, feeds, outputs, name="imported") if outputs else []
 
     function = tf.compat.v1.wrap_function(imported, [spec_of(leaf) for leaf in leaves(signature.parameter)])
@@ -64,6 +66,14 @@ def import_compiled(block: tff.framework.CompiledComputation) -> Callable[[Any],
         return _packed(signature.result, iter(function._call_flat(flat, function.captured_inputs) or ()))
 
     return call
+
+
+def _session_token() -> tf.Tensor:
+    """The raw operation ignores `tf.random.set_seed`, under which every computation would draw the same."""
+    low, high = tf.constant(0, tf.int64), tf.constant(2**62, tf.int64)
+    return tf.strings.as_string(
+        tf.raw_ops.RandomUniformInt(shape=tf.zeros(0, tf.int32), minval=low, maxval=high)
+    )
 
 
 def _packed(type_: tff.Type, flat: Iterator[tf.Tensor]) -> Any:
@@ -98,7 +108,7 @@ def _initialize_first(graph: Any, initializer: str) -> None:
 
 
 def _isolate(graph: Any) -> None:
-    """Give each call its own variables, and the graph's functions names that clash with no others."""
+    """Give each call its own variables and tables, and the graph's functions names that clash with no others."""
     suffix = f"_tffu{next(_imports)}"
     library = graph.library.function
     names = {function.signature.name for function in library}
@@ -110,6 +120,10 @@ def _isolate(graph: Any) -> None:
     for node in itertools.chain(graph.node, *(function.node_def for function in library)):
         if node.op == "VarHandleOp":
             node.attr["shared_name"].s = anonymous_name().encode()
+        elif node.op in _TABLES:
+            node.op = _TABLES[node.op]
+            for name in node.attr.keys() & {"container", "shared_name", "use_node_name_sharing"}:
+                del node.attr[name]
         elif node.op in names:
             node.op += suffix
         for attribute in node.attr.values():

@@ -37,7 +37,7 @@ class WorkType(NamedTuple):
     table: tuple[tuple[str, tf.TensorSpec], ...]
     batches: tf.TensorSpec
     hyper: tuple[tuple[str, tf.TensorSpec], ...]
-    apart: bool = False  # each client holds its own `Work`, with an x of its own width
+    apart: bool = False  # whether each client holds its own `Work`
 
     @classmethod
     def of(cls, work: Work) -> "WorkType":
@@ -50,11 +50,15 @@ class WorkType(NamedTuple):
         )
         return cls(table, open_rows(work.batches), hyper)
 
-    def specs(self) -> Work:
-        table = collections.OrderedDict(
-            self.table, **{"x": tf.TensorSpec([None, None])} if self.apart else {}
+    def of_any_width(self) -> "WorkType":
+        """For clients that each hold their own columns of x."""
+        table = tuple(
+            (name, tf.TensorSpec([None, None]) if name == "x" else spec) for name, spec in self.table
         )
-        return Work(table, self.batches, collections.OrderedDict(self.hyper))
+        return self._replace(table=table, apart=True)
+
+    def specs(self) -> Work:
+        return Work(collections.OrderedDict(self.table), self.batches, collections.OrderedDict(self.hyper))
 
 
 SHARE_SPEC = Share(tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int32), tf.TensorSpec([], tf.int64))

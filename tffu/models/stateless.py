@@ -14,6 +14,8 @@ from typing import Any
 
 import tensorflow as tf
 from keras.src import backend
+from keras.src.engine import base_layer_v1, training_v1
+from keras.src.utils import version_utils
 from keras.src.saving.serialization_lib import SafeModeScope
 
 _tracing = threading.RLock()
@@ -53,6 +55,7 @@ def _bound_class(base: type) -> type:
 def bound(variables: Sequence[tf.Variable], values: Sequence[tf.Tensor]) -> Iterator[list[tf.Tensor]]:
     """Let `variables` stand for `values`. On leaving, the yielded list holds their last assigned values."""
     with _tracing:
+        restore_classes()
         outer = getattr(_thread, "values", {})
         _thread.values = outer | {id(variable): value for variable, value in zip(variables, values)}
         classes = [type(variable) for variable in variables]
@@ -109,6 +112,13 @@ def copy_of(model: tf.keras.Model) -> tf.keras.Model:
     custom = {type(layer).__name__: type(layer) for layer in layers_of(model)}
     with tf.keras.utils.custom_object_scope(custom), SafeModeScope(False):
         return type(model).from_config(model.get_config())
+
+
+def restore_classes() -> None:
+    """Building a model inside a TFF computation rebases its classes on Keras 1's, which breaks all others."""
+    for new, old in ((tf.keras.Model, training_v1.Model), (tf.keras.layers.Layer, base_layer_v1.Layer)):
+        for switched in old.__subclasses__():
+            version_utils.swap_class(switched, new, old, use_v2=True)
 
 
 def layers_of(model: tf.keras.Model) -> list[tf.keras.layers.Layer]:

@@ -111,5 +111,7 @@ class Run:
 
 def settings_as_json(settings: Training) -> Mapping[str, Any]:
     """Resolved settings, with the model by name and the aggregator by its class."""
-    aggregator = settings.aggregator and type(settings.aggregator).__name__
+    aggregator = settings.aggregator
+    if not isinstance(aggregator, str | None):
+        aggregator = type(aggregator).__name__
     return {**vars(settings), "model": settings.model.name, "aggregator": aggregator}
