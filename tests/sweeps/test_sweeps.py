@@ -40,6 +40,17 @@ def test_cells_equal_direct_calls_and_share_their_training(table, trainings):
     assert intervals(curves(results), "train_loss")["n"].tolist() == [2] * 8
 
 
+def test_named_alternatives_are_audited(table):
+    train = [{**TRAIN, "name": "short"}, {**TRAIN, "name": "long", "rounds": 3}]
+    forget = [{"name": "leaver", "client": "bo", "method": "retrain"}]
+    results = sweep({"train": train, "forget": forget, "audit": {"retrains": 2, "shadows": 0}})
+    assert results[["setup", "request"]].to_numpy().tolist() == [["short", "leaver"], ["long", "leaver"]]
+    run = tffu.forget(tffu.train(**TRAIN), client="bo", method="retrain")
+    alone = tffu.audit(run, retrains=2, shadows=0).summary()
+    assert results["verdict"][0] == alone["verdict"]
+    assert results["retrained_distance"][0] == alone["retrained"]["distance"]
+
+
 def test_only_new_damaged_or_changed_cells_run_again(table, trainings):
     def again(**changes):
         trainings.clear()

@@ -30,7 +30,7 @@ GROUPS = {
     "forget": ("forgetting:Request", "forgetting:Forgetting"),
     "audit": ("auditing:Auditing",),
 }
-# Keys that only label a table's rows in the results.
+# The columns of the results that hold a table's `name`.
 LABELS = {"train": "setup", "forget": "request"}
 Settings = dict[str, Any]
 
@@ -80,6 +80,8 @@ def _stage_settings(stage: str, tables: Any) -> list[Settings]:
     extra = {LABELS.get(stage), "data" if stage == "train" else None} - {None}
     combinations = _expanded(stage, tables, {name for name in fields if fields[name].metadata.get("many")})
     for settings in combinations:
+        if "name" in settings and stage in LABELS:
+            settings[LABELS[stage]] = settings.pop("name")
         for name in sorted(settings.keys() - fields.keys() - extra):
             raise unknown(f"option in [{stage}]", name, [*extra, *fields])
         for name in sorted(settings.keys() & {"workers", "scheduler", "original"}):

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tffu.errors import InputError, unknown
-from tffu.sweeps.grid import Cell
+from tffu.sweeps.grid import LABELS, Cell
 from tffu.sweeps.store import Record
 
 Names = str | Sequence[str]
@@ -25,7 +25,7 @@ def labels(cells: Sequence[Cell], key_of: Callable[[Any], str]) -> list[dict[str
         {
             (name if owners[name] == stage else f"{stage}_{name}"): _label(value, key_of)
             for stage, settings in cell.stages.items()
-            for name, value in settings.items()
+            for name, value in sorted(settings.items(), key=lambda pair: pair[0] != LABELS.get(stage))
         }
         for cell in cells
     ]
