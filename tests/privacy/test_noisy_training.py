@@ -11,7 +11,7 @@ import tffu
 from tffu.errors import InputError
 from tffu.federated.local import train_locally
 from tffu.models.blueprint import blueprint
-from tffu.privacy.dpsgd import dpsgd
+from tffu.privacy.dpsgd import dpsgd, secret_noise
 
 
 def shared():
@@ -52,6 +52,16 @@ def test_a_step_is_the_sum_of_each_rows_own_clipped_gradient(name):
     moved, _ = train_locally(plan.network(shape, 3), dpsgd, plan.given, table, batches, hyper)
     step = np.concatenate([np.ravel(before - after) for before, after in zip(plan.given, moved)])
     np.testing.assert_allclose(step, np.minimum(1, clip / norms) @ gradients / 4, atol=1e-5)
+
+
+def test_every_bit_of_the_secret_seeds_matters_under_xla():
+    @tf.function(jit_compile=True)
+    def noise(seed, secret):
+        return secret_noise([tf.zeros(4)], seed, {"deviation": 1.0, "secret": secret})[0]
+
+    cases = [((5, 1), 0), ((5, 2), 0), ((5 + 2**40, 1), 0), ((5, 1), 2**40)]
+    drawn = [noise(tf.constant(seed, tf.int64), tf.constant(secret, tf.int64)) for seed, secret in cases]
+    assert len(np.unique(drawn)) == 16
 
 
 def wide(shape, classes):

@@ -81,7 +81,7 @@ class _Pilot:
             self.total_precision += precision / levels
 
     def fit(self) -> tuple[NaiveBayes, Additive]:
-        """The features' distribution, and a classifier that trusts a column as far as it exceeds its noise."""
+        """The features' distribution, and a classifier that trusts a column as it exceeds its noise."""
         counts = [sums / precision for sums, precision in zip(self.sums, self.precision)]
         features = NaiveBayes.from_counts(counts, self.totals, self.precision**-0.5)
         unlinked = (

@@ -1,7 +1,8 @@
 """Learning a schema privately, from a slice of the budget, where the user has no public one.
 
 Only the columns' names, and which of them are numbers, are taken as public. Names of categories and
-classes, and the orders of magnitude of numbers, come from noisy counts above a threshold (Korolova et al., 2009).
+classes, and the orders of magnitude of numbers, come from noisy counts above a threshold, as in
+Korolova et al., "Releasing Search Queries and Clicks Privately", 2009.
 """
 
 import numpy as np

@@ -16,6 +16,7 @@ from tffu.models.network import Network, Weights
 from tffu.models.stateless import layers_of
 from tffu.privacy.noise import Entropy
 
+_PHILOX = tf.random.Algorithm.PHILOX.value
 # Layers that keep the rows of a batch apart, so that one backward pass holds every row's own gradient.
 _ROW_WISE = (
     *(tf.keras.Sequential, layers.InputLayer, layers.Dense, layers.Conv1D, layers.Conv2D, layers.Dropout),
@@ -51,7 +52,11 @@ def secret_noise(
 ) -> list[tf.Tensor]:
     """Gaussian noise keyed by `seed[0]` and the `secret`, both fresh from the operating system each round."""
     sizes = [part.shape.num_elements() for part in like]
-    noise = hyper["deviation"] * tf.random.stateless_normal([sum(sizes)], seed + hyper["secret"] * [0, 1])
+    # Philox is keyed directly, because under XLA `stateless_normal` keeps only 32 bits of each seed.
+    key, stream = tf.unstack(tf.bitcast(seed + hyper["secret"] * [0, 1], tf.uint64))
+    counter = [tf.zeros_like(stream), stream]
+    normal = tf.raw_ops.StatelessRandomNormalV2(shape=[sum(sizes)], key=[key], counter=counter, alg=_PHILOX)
+    noise = hyper["deviation"] * normal
     return [tf.reshape(own, part.shape) for part, own in zip(like, tf.split(noise, sizes))]
 
 

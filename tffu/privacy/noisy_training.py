@@ -69,8 +69,10 @@ def with_defaults(
         batch = max(np.mean(sizes) / 20, min(256, np.mean(sizes) / 6))
         chosen |= {"rounds": 20, "batch_size": math.ceil(batch)}
         if plain:
+            given = chosen | {name: getattr(settings, name) for name in named & chosen.keys()}
+            steps = given["rounds"] * settings.local_epochs * np.mean(sizes) / given["batch_size"]
             signal = sum(sizes) * accounting.gaussian_mu(terms.budget) / len(sizes) ** 0.5
-            rate = min(12 if linear else 3, (signal / 400) ** 0.75) / _clip(terms)
+            rate = min(12 if linear else 3, (signal / 400) ** 0.75) * 400 / max(400, steps) / _clip(terms)
             chosen |= {"learning_rate": float(f"{rate:.2g}"), "server_optimizer": "average"}
     return dataclasses.replace(settings, **{name: chosen[name] for name in chosen.keys() - named})
 

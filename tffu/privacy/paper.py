@@ -13,7 +13,7 @@ from tffu.data import Column, Encoder
 
 
 def as_numbers(fitted: Encoder, features: object) -> tuple[Encoder, np.ndarray]:
-    """An encoder that reads every column as one unscaled number, as the paper does, and these rows under it."""
+    """An encoder that reads each column as one unscaled number, as in the paper, and the rows under it."""
     columns = [Column(c.name, categories=c.categories, ordinal=c.is_text) for c in fitted.columns]
     encoder = dataclasses.replace(fitted, columns=tuple(columns), origin="schema")
     return encoder, encoder.transform(features).astype(float)

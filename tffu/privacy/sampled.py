@@ -94,7 +94,7 @@ def _estimate(reports: Reports, schema: Schema) -> tuple[NaiveBayes, Additive]:
     joint = np.split(rows * (mean[:, None] * prior + with_label), starts[1:])
     features = NaiveBayes.from_counts(joint, rows * prior, 2 * rows * np.sqrt(label_noise[starts]))
 
-    # Columns are taken as independent given the class, except as far as rows that reported both say otherwise.
+    # Columns are taken as independent given the class, unless the rows that reported both say otherwise.
     given_class = np.vstack(features.shares)
     mean = given_class @ prior
     with_label = (given_class - mean[:, None]) * prior

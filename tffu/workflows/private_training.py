@@ -138,7 +138,7 @@ def afresh(settings: Training, progress: bool = False) -> Job:
 
 
 def retrainer(run: Run) -> Callable[[Training, Federation], Fit]:
-    """Like `fit`, under the run's mechanism with fresh noise. Nothing is charged: never publish the models."""
+    """Like `fit`, under the run's mechanism with fresh noise. Nothing is charged, so publish nothing."""
     terms, holdings = reopened(run, run.federation, {"explain_every": 0})
     unpaid = Holdings(holdings.schema, Ledger())
 
