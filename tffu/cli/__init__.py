@@ -1,6 +1,8 @@
 """The `tffu` command."""
 
+import atexit
 import contextlib
+import gc
 import io
 import json
 import sys
@@ -20,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         name, given = parse(sys.argv[1:] if arguments is None else list(arguments))
         as_json = given.pop("json", False)
         configure()
+        _collect_seldom()
         with contextlib.redirect_stdout(sys.stderr):  # stdout holds the result alone
             result = COMMANDS[name].run(**given)
         summary = result if isinstance(result, dict) else result.summary()
@@ -31,3 +34,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("\ntffu: interrupted; no saved run was changed.", file=sys.stderr)
         return 130
     return getattr(result, "exit_status", 0)
+
+
+def _collect_seldom() -> None:
+    """Importing TensorFlow makes a million lasting objects; scanning them again and again costs a second."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
