@@ -108,3 +108,20 @@ def test_bad_requests_are_refused_by_name(split_run, request_, message):
 def test_a_horizontal_run_has_no_parties(table):
     with pytest.raises(tffu.InputError, match="need a vertical run"):
         tffu.forget(tffu.train(table, rounds=0, engine="direct"), party=0)
+
+
+def test_a_party_with_its_own_file_leaves_and_deletes_it(table, tmp_path):
+    keyed = table.reset_index(names="key")
+    files = {party: tmp_path / f"{party}.csv" for party in ("bank", "shop")}
+    keyed[["key", "a", "b", "label"]].to_csv(files["bank"], index=False)
+    keyed[["key", "c", "d"]].rename(columns={"c": "a"}).iloc[5:].to_csv(files["shop"], index=False)
+    run = tffu.train(list(files.values()), parties="files", id="key", rounds=1, engine="direct")
+    assert run.settings.parties == {"bank": ["bank.a", "b"], "shop": ["shop.a", "d"]}
+    with pytest.raises(tffu.InputError, match="bank alone holds the labels"):
+        tffu.forget(run, party="bank")
+
+    result = tffu.forget(run, tmp_path / "run", party="shop")
+    files["shop"].unlink()
+    opened = tffu.open_run(tmp_path / "run")
+    np.testing.assert_array_equal(opened.federation.x, result.federation.x)
+    assert len(tffu.predict(opened, files["bank"])) == len(table)

@@ -158,6 +158,7 @@ def test_files_are_joined_on_the_id_for_training_and_prediction(table, tmp_path,
     results = json.loads(printed.out)
     assert results["parties"] == {"bank": ["a", "colour"], "shop": ["b", "c", "d"]}
     assert results["test_accuracy"] > 0.85
+    assert results["unmatched_rows"] == {"bank": 10, "shop": 0}
     assert "Party bank: left out 10 of 600 rows" in printed.err
 
     predicted = tffu.predict(tmp_path / "run", [shop, bank]).set_index("key")["prediction"]

@@ -169,7 +169,14 @@ def _read_parties(
     id, label = (layout["id"], layout.get("label")) if layout else (reading.id, reading.label)
     sheet, names = parties.join(tables, str(id), label, known)
     dataset = _read_sheets([lambda: sheet], dataclasses.replace(reading, window=1), layout, unlabelled)
-    return dataclasses.replace(dataset, layout={**dataset.layout, "parties": known | names})
+    key = values.column_key(str(dataset.layout.get("label")))
+    holders = [party for party, table in tables.items() if key in map(values.column_key, table.cells.columns)]
+    joining = {
+        "parties": known | names,
+        "unmatched": sheet.cells.attrs["unmatched"],
+        "label_holders": holders,
+    }
+    return dataclasses.replace(dataset, layout={**dataset.layout, **joining})
 
 
 def _read_sheets(

@@ -22,7 +22,7 @@ def join(
     shared = functools.reduce(lambda a, b: a.intersection(b, sort=False), (t.index for t in tables.values()))
     if shared.empty:
         raise InputError(f"No {id!r} occurs in every party's table, so there is nothing to join.")
-    notes = []
+    notes, lacking = [], {party: len(table) - len(shared) for party, table in tables.items()}
     for party, table in tables.items():
         unmatched = table.index.difference(shared, sort=False)
         if len(unmatched):
@@ -55,7 +55,7 @@ def join(
     first_sheet = next(iter(sheets.values()))
     lines = first_sheet.cells.index[_by_id(first_sheet, id).index.get_indexer(shared)]
     cells = pd.DataFrame(joined).set_axis(lines)
-    cells.attrs = {"notes": notes}
+    cells.attrs = {"notes": notes, "unmatched": lacking}
     return Sheet(cells, " + ".join(sheet.name for sheet in sheets.values())), names
 
 

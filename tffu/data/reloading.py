@@ -55,6 +55,8 @@ def _by_party(data: Any, layout: Layout) -> Any:
     if isinstance(data, str | os.PathLike) and os.path.isdir(data):
         paths = [file.path for file in files.find(os.fspath(data)) if file.client in layout["parties"]]
         return _by_party(paths, layout) if paths else data
+    if isinstance(data, str | os.PathLike) and files.by_stem([data]).keys() <= layout["parties"].keys():
+        return files.by_stem([data])  # the one party that is left
     named = files.by_stem(data)
     if (
         named is not data

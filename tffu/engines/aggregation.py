@@ -44,7 +44,7 @@ def _created(factory: Any, value_type: tff.Type) -> tff.templates.AggregationPro
 
 
 def _sums(factory: Any) -> bool:
-    """A factory's class does not say whether it sums or averages, so it is tried on equal, made-up updates."""
+    """A factory's class does not say whether it sums or averages, so it is tried on made-up updates."""
     if isinstance(factory, tff.aggregators.MeanFactory | tff.aggregators.UnweightedMeanFactory):
         return False
     process = _created(factory, tff.to_type([tff.TensorType(np.float32, [_PROBE_LENGTH])]))

@@ -71,7 +71,7 @@ def fed_avg_process(
 
 
 def _shuffled(x: tf.Tensor, y: tf.Tensor, batch_size: int, key: tf.Tensor) -> tuple[Work, tf.Tensor]:
-    """An epoch's work and its steps. XLA compiles once for each shape, so the rows are padded to few sizes."""
+    """An epoch's work and its steps. XLA compiles for each shape, so the rows are padded to few sizes."""
     count = tf.size(y)
     steps = -(-count // batch_size)
     doublings = tf.math.ceil(tf.experimental.numpy.log2(tf.cast(tf.maximum(steps, 1), tf.float64)))

@@ -108,7 +108,7 @@ def _initialize_first(graph: Any, initializer: str) -> None:
 
 
 def _isolate(graph: Any) -> None:
-    """Give each call its own variables and tables, and the graph's functions names that clash with no others."""
+    """Give each call its own variables and tables, and the graph's functions names of their own."""
     suffix = f"_tffu{next(_imports)}"
     library = graph.library.function
     names = {function.signature.name for function in library}

@@ -15,8 +15,8 @@ from typing import Any
 import tensorflow as tf
 from keras.src import backend
 from keras.src.engine import base_layer_v1, training_v1
-from keras.src.utils import version_utils
 from keras.src.saving.serialization_lib import SafeModeScope
+from keras.src.utils import version_utils
 
 _tracing = threading.RLock()
 _thread = threading.local()

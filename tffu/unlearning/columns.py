@@ -19,7 +19,12 @@ def named_columns(run: Run, request: Request) -> tuple[list[str], str]:
     if request.party is None:
         names = list(dict.fromkeys(values.find_column(str(name), read) for name in request.feature))
         text = f"the column{'s' * (len(names) > 1)} {', '.join(names)}"
-    elif (party := values.spell(request.party)) in parties:
+    elif [party := values.spell(request.party)] == (run.roster and run.roster.layout.get("label_holders")):
+        raise InputError(
+            f"Party {party} alone holds the labels, so no model can be without its data. "
+            "Forget its other columns with --feature, or delete the run."
+        )
+    elif party in parties:
         names, text = parties[party], f"the columns of party {party}"
     else:
         raise unknown("party", party, parties)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from tffu.data import Dataset, files, join_parties, load
@@ -39,18 +39,18 @@ def read_parties(
     return dataset, splitting, settings
 
 
+def party_results(settings: Training, dataset: Dataset) -> dict[str, Any]:
+    """What a vertical run adds to the summary of training."""
+    joined = {"unmatched_rows": dataset.layout["unmatched"]} if "unmatched" in dataset.layout else {}
+    return {"vertical": settings.vertical, "parties": settings.parties, **joined} if settings.parties else {}
+
+
 def _tables(data: Any) -> Mapping[str, Any]:
     """By party: a dict as it is, files by their names, and other tables counted from 0."""
     if isinstance(data, str | os.PathLike) and os.path.isdir(data):
         data = [file.path for file in files.find(os.fspath(data))]
-    if isinstance(data, Sequence) and not isinstance(data, str):
-        names = [
-            os.path.basename(part).split(".")[0] if isinstance(part, str | os.PathLike) else str(at)
-            for at, part in enumerate(data)
-        ]
-        for name in (name for name in names if names.count(name) > 1):
-            raise InputError(f"A party is named after its file, and two files are called {name}.")
-        data = dict(zip(names, data))
+    if isinstance(data := files.by_stem(data), list | tuple):
+        data = {str(at): table for at, table in enumerate(data)}
     if not isinstance(data, Mapping) or len(data) < 2:
         raise InputError(
             "--parties files needs two tables or more: several files, a folder, or a dict by party."

@@ -23,7 +23,7 @@ from tffu.runs.checkpoints import Checkpoint, claimed
 from tffu.runs.run import Run, settings_as_json
 from tffu.runs.saving import RunLike, open_run
 from tffu.workflows import progress as display
-from tffu.workflows.parties import is_vertical, read_parties
+from tffu.workflows.parties import is_vertical, party_results, read_parties
 
 
 class Job(NamedTuple):
@@ -187,7 +187,7 @@ def results_of(
         "device": device_of(settings.device),
         "model": model.blueprint.name,
         "clients": len(settings.parties or set(federation.client[training].tolist())),
-        **({"vertical": settings.vertical, "parties": settings.parties} if settings.parties else {}),
+        **party_results(settings, federation.dataset),
         "rounds": settings.rounds,
         "train_rows": len(training),
         "test_rows": len(federation.rows(Role.TEST)),
