@@ -172,6 +172,9 @@ def test_vertical_runs_total_epsilon_over_the_parties(patients, schema):
     np.testing.assert_allclose(importances(run).groupby(["round", "client"])["importance"].sum(), 1)
     assert "not its label" in tffu.train(patients(600), public_labels=True, **options).privacy["protects"]
     assert tffu.forget(run, client=0, fraction=0.1).privacy["epsilon"] == 12
+    narrower = tffu.forget(run, feature="ward")
+    assert list(narrower.attachments["schema.json"]["columns"]) == ["dose", "shoe"]
+    assert released(narrower)["all parties"].values.shape[1] == 2
 
 
 def test_the_papers_mechanism_claims_no_epsilon_and_shows_its_true_cost(hospitals):
@@ -243,6 +246,12 @@ def test_bad_options_are_refused_and_leave_nothing(options, message, patients, s
     with pytest.raises(InputError, match=message):
         tffu.train(patients(500), tmp_path / "run", **{"epsilon": 1, "schema": schema, **QUICK, **options})
     assert not list(tmp_path.iterdir())
+
+
+def test_the_exact_model_is_refused_however_it_is_named(patients, schema):
+    for model in ("exact", tffu.train(patients(100), model="exact", engine="direct").model.blueprint):
+        with pytest.raises(InputError, match="sums are exact"):
+            tffu.train(patients(100), model=model, epsilon=1, schema=schema)
 
 
 def test_a_plain_run_cannot_become_private(patients):

@@ -9,7 +9,7 @@ Neighbours differ by adding or removing one row.
 import numpy as np
 from scipy.special import softmax
 
-from tffu.privacy.additive import Additive, NaiveBayes, cross_table, synthesise
+from tffu.privacy.additive import Additive, NaiveBayes, cross_table, rows_to_release, synthesise
 from tffu.privacy.curator import Curator
 from tffu.privacy.explainers import explain
 from tffu.privacy.table import Context, Release, Table
@@ -137,4 +137,5 @@ def _refine(table: Table, curator: Curator, context: Context, pilot: _Pilot, sha
             step = np.clip(gradient * curvature / (curvature**2 + 2 * error), -2, 2)
             weights[:, free] += step
             logits[free] += step.T.take(codes, axis=1)
-    return synthesise(features, model, round(features.totals.sum()), table.schema, curator.random)
+    rows = rows_to_release(features.totals, pilot.total_precision**-0.5)
+    return synthesise(features, model, rows, table.schema, curator.random)

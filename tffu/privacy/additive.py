@@ -1,5 +1,6 @@
 """Small models over binned columns, built from noisy counts. All of it is post-processing."""
 
+import dataclasses
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,8 @@ from tffu.privacy.schema import Schema
 from tffu.privacy.table import Table
 
 
-class Additive(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Additive:
     """Logits as a sum of one weight per column's level."""
 
     bias: np.ndarray
@@ -60,6 +62,12 @@ def synthesise(
     """Made-up rows with features drawn from `features` and labels from `model`."""
     codes, _ = features.sample(rows, random)
     return Table.from_codes(codes, draw(softmax(model(codes), axis=1), random), schema)
+
+
+def rows_to_release(totals: np.ndarray, deviation: float) -> int:
+    """The noisy number of rows, but not very many where that number is mostly noise."""
+    rows = round(totals.sum())
+    return rows if rows > 4 * deviation * len(totals) ** 0.5 else min(rows, 1000)
 
 
 def draw(probabilities: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -109,7 +109,7 @@ def replay(
             moved.append((query.name, float(np.sum(before != after)), 1.0))
         else:
             moved.append(
-                (query.name, np.linalg.norm((after - before).ravel(), first.norm), query.sensitivity)
+                (query.name, float(np.linalg.norm((after - before).ravel(), first.norm)), query.sensitivity)
             )
     same = [query[:3] for query in first.queries] == [query[:3] for query in second.queries] and all(
         np.array_equal(mine, theirs, equal_nan=True) for mine, theirs in zip(_contents(one), _contents(other))

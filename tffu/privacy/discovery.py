@@ -46,7 +46,17 @@ def learn_schema(
             columns.append(learner.bins(name, values.to_numpy(float), share))
         else:
             columns.append(Column(name, tuple(dict.fromkeys([*learner.names(name, values, share), OTHER]))))
+    if all(column.levels == 1 for column in columns):
+        raise InputError(
+            "Too few rows to learn any column's values privately at this ε. Give a public --schema."
+        )
     return Schema(tuple(columns), classes)
+
+
+def shortcomings(schema: Schema) -> list[str]:
+    """Notes on the columns of which a learned schema found nothing."""
+    blank = ", ".join(column.name for column in schema.columns if column.levels == 1)
+    return [f"Too few rows to learn these columns privately, so they say nothing: {blank}."] if blank else []
 
 
 def learn_channels(

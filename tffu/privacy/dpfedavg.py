@@ -46,6 +46,8 @@ def poisson_deal(
     clients = np.array(sorted(held))[entropy.uniform(len(held)) < rate]
     rows = [*(held[client] for client in clients.tolist()), np.zeros(0, int)]
     clients = np.append(clients, 0)
-    plan = batches.shuffled(rows, clients, settings.batch_size, settings.local_epochs, settings.seed, number)
+    plan = batches.shuffled(
+        rows, clients.tolist(), settings.batch_size, settings.local_epochs, settings.seed, number
+    )
     plan.seeds[-1] = entropy.words(1).view(np.int64)[0]
     return Deal(clients, plan, np.ones(len(rows), np.float32), {"scale": len(rows) / (rate * peers)})

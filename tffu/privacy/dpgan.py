@@ -10,7 +10,7 @@ import dataclasses
 import numpy as np
 from scipy.special import expit
 
-from tffu.privacy.additive import draw
+from tffu.privacy.additive import draw, rows_to_release
 from tffu.privacy.curator import Curator
 from tffu.privacy.table import Context, Release, Table
 
@@ -107,5 +107,5 @@ def dpgan(table: Table, curator: Curator, context: Context) -> Release:
         pull = chances * (pull - per_column(chances * pull))
         maker.descend([source.T @ maker.back(made_hidden, pull), made_hidden.T @ pull])
 
-    *_, codes, labels = make(round(totals.sum()))
+    *_, codes, labels = make(rows_to_release(totals, curator.deviation(1, CLASS_SHARE)))
     return Release(Table.from_codes(codes, labels, table.schema))

@@ -105,8 +105,8 @@ def _in_one_pass(
         return None
     marked = [tf.identity(weight) for weight in weights]  # so that every reader of these is the model
     output = network(marked, batch.rows["x"], batch.seed)
-    uses = [_only_use(marked[index]) for index in network.trainable]
-    if None in uses:
+    uses = [use for index in network.trainable if (use := _only_use(marked[index]))]
+    if len(uses) < len(network.trainable):
         return None
     losses = row_losses(output.logits, batch)
     errors = tf.gradients(losses, [use.outputs[0] for use in uses], unconnected_gradients="zero")

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tffu.errors import unknown
+from tffu.errors import InputError, unknown
 
 Predict = Callable[[np.ndarray], np.ndarray]  # rows × columns -> rows × classes of logits
+MOST_COLUMNS = 500
 _GLOBAL_SEED = threading.Lock()
 
 
@@ -39,6 +40,8 @@ def explain(
         if explainer not in _EXPLAINERS:
             raise unknown("explainer", explainer, _EXPLAINERS)
         explainer = _EXPLAINERS[explainer]
+    if rows.shape[1] > MOST_COLUMNS:
+        raise InputError(f"Importances are found for {MOST_COLUMNS} columns at most. --ignore some.")
     if rows.shape[1] == 1:
         return np.ones(1)
     sample = np.random.default_rng(seed).permutation(len(rows))[:2000]

@@ -60,14 +60,13 @@ class Holdings:
         held = holders(settings, federation)
         due = {client: rows for client, rows in held.items() if client not in self.releases}
         ledger, figures = self.ledger.charged(due, "release", terms.cost), dict(self.figures)
-        if not due:
-            fresh = {}
-        elif self.schema is None:
+        fresh: dict[str, Released] = {}
+        if due and self.schema is None:
             fresh, cost = _paper_releases(terms, settings, federation, due)
             before = figures.get("feature_epsilon", 0.0)
             figures["feature_epsilon"] = None if cost is None or before is None else before + cost
-        else:
-            dataset, fresh = federation.dataset, {}
+        elif due and self.schema:
+            dataset = federation.dataset
             table = Table.from_frame(dataset.features, dataset.rows["label"], self.schema)
             for client, rows in due.items():
                 release = terms.release(table.take(rows), len(held))

@@ -66,11 +66,12 @@ def with_defaults(
         chosen |= {"model": "logistic", "learning_rate": 0.5} if plain else {"model": "logistic"}
     if terms.name == "dpsgd":
         sizes = [len(rows) for rows in rows_by_client(federation).values()]
-        batch = max(np.mean(sizes) / 20, min(256, np.mean(sizes) / 6))
+        mean_size = sum(sizes) / len(sizes)
+        batch = max(mean_size / 20, min(256, mean_size / 6))
         chosen |= {"rounds": 20, "batch_size": math.ceil(batch)}
         if plain:
             given = chosen | {name: getattr(settings, name) for name in named & chosen.keys()}
-            steps = given["rounds"] * settings.local_epochs * np.mean(sizes) / given["batch_size"]
+            steps = given["rounds"] * settings.local_epochs * mean_size / given["batch_size"]
             signal = sum(sizes) * accounting.gaussian_mu(terms.budget) / len(sizes) ** 0.5
             rate = min(12 if linear else 3, (signal / 400) ** 0.75) * 400 / max(400, steps) / _clip(terms)
             chosen |= {"learning_rate": float(f"{rate:.2g}"), "server_optimizer": "average"}

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from tffu.errors import InputError
 from tffu.privacy.adaptive import explain_release
 from tffu.privacy.additive import Additive, NaiveBayes, synthesise
 from tffu.privacy.curator import Curator
@@ -18,6 +19,7 @@ from tffu.privacy.laplace import noisy_labels
 from tffu.privacy.schema import Schema
 from tffu.privacy.table import Context, Release, Table
 
+MOST_LEVELS = 3000  # the estimator holds a few matrices of this side
 PILOT_ROWS = 0.3
 EPSILON_PER_REPORT = 3.0
 RIDGE = 0.005
@@ -30,7 +32,7 @@ class Reports(NamedTuple):
     answers: np.ndarray  # and the randomised codes
     labels: np.ndarray
     truthful: np.ndarray  # for each column, the chance that an answer is the true code
-    label_truthful: float
+    label_truthful: np.ndarray | float
 
 
 def sampled(table: Table, curator: Curator, context: Context) -> Release:
@@ -43,6 +45,8 @@ def sampled_uniformly(table: Table, curator: Curator, context: Context) -> Relea
 
 def _release(table: Table, curator: Curator, context: Context, adapt: bool) -> Release:
     schema, random, width = table.schema, curator.random, len(table.schema.columns)
+    if schema.levels.sum() > MOST_LEVELS:
+        raise InputError(f"A private vertical run takes {MOST_LEVELS:,} bins and categories in all, at most.")
     label_share = min(0.4, 2.5 / curator.budget.epsilon)
     labels = noisy_labels(table, curator, context, label_share)
     label_truthful = 1.0 if context.public_labels else curator.truthfulness(len(schema.classes), label_share)

@@ -44,7 +44,7 @@ class Column:
         if self.categories:
             codes = data.Column(self.name, categories=self.categories).codes(cells)
             return np.where(codes < 0, self.categories.index(OTHER), codes).astype(float)
-        numbers = np.clip(values.numbers(cells)[0], *self.bounds)
+        numbers = np.clip(values.numbers(cells)[0], min(self.bounds), max(self.bounds))
         return numbers if self.missing else np.nan_to_num(numbers, nan=self.bounds[0])
 
     def codes(self, numbers: np.ndarray) -> np.ndarray:
@@ -120,7 +120,7 @@ def read_schema(source: Schema | Mapping[str, Any] | str | os.PathLike) -> Schem
         return source
     try:
         if not isinstance(source, Mapping):
-            file = BUILT_IN.get(source) or Path(source)
+            file = BUILT_IN.get(str(source)) or Path(source)
             source = json.loads(file.read_bytes())
         return _parse(source)  # type: ignore[arg-type]
     except InputError:

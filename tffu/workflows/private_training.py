@@ -14,11 +14,12 @@ from tffu.engines.horizontal import horizontal
 from tffu.engines.settings import check_class_weights, resolve
 from tffu.engines.vertical import vertical
 from tffu.errors import InputError
+from tffu.models import exact
 from tffu.options.base import flag
 from tffu.options.privacy import Privacy
 from tffu.options.reading import Reading, Splitting
 from tffu.options.training import Training
-from tffu.privacy import local_importances, noisy_training, paper, releases
+from tffu.privacy import discovery, local_importances, noisy_training, paper, releases
 from tffu.privacy.holdings import Holdings, holders
 from tffu.privacy.ledger import Ledger
 from tffu.privacy.schema import read_schema
@@ -30,7 +31,7 @@ from tffu.workflows import training
 from tffu.workflows.training import Job
 
 # Released rows are already smoothed, so a linear model in large steps learns them best.
-ON_RELEASES = {"model": "logistic", "rounds": 20, "batch_size": 128, "learning_rate": 0.5}
+ON_RELEASES: dict[str, Any] = {"model": "logistic", "rounds": 20, "batch_size": 128, "learning_rate": 0.5}
 _FIGURES = ("feature_epsilon", "person_epsilon")
 _TRACKED = folder.OWNER_ONLY + local_importances.TRACKED
 
@@ -86,6 +87,8 @@ def _begin(job: Job) -> tuple[Terms, Holdings, Training, Federation]:
     else:
         encoder = holdings.schema.encoder(dataset)
     federation = federation.with_encoder(encoder)
+    if holdings.schema and terms.schema_cost and dataset.kind == "table":
+        display.tell(discovery.shortcomings(holdings.schema), job.progress)
     if unlisted := np.count_nonzero(federation.y[rows] < 0):
         display.tell([f"{unlisted:,} training rows have a class that the schema lacks."], job.progress)
 
@@ -154,6 +157,8 @@ def spend(
     job: Job, terms: Terms, holdings: Holdings, settings: Training, federation: Federation
 ) -> tuple[Holdings, Federation, Fit]:
     """Charges the ledger, then trains. The federation that comes back has the model's encoder."""
+    if settings.model.name == exact.NAME:  # `fit` would solve it from the raw rows
+        raise InputError("The exact model cannot be trained privately: its sums are exact, and are kept.")
     if terms.kind.how == "training":
         noisy_training.check(terms, settings, federation)
         _keep(job, terms, holdings, federation)

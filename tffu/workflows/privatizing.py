@@ -14,6 +14,7 @@ from tffu.errors import InputError
 from tffu.options.base import sort_into
 from tffu.options.privacy import Privacy
 from tffu.options.reading import Reading
+from tffu.privacy.discovery import shortcomings
 from tffu.privacy.schema import Schema
 from tffu.privacy.table import Table
 from tffu.privacy.terms import agree, find_schema, register
@@ -62,6 +63,7 @@ def privatize(
         raise InputError(f"{terms.name} {reason}. privatize takes adaptive, uniform, laplace or dpgan.")
 
     schema = find_schema(terms, dataset, np.arange(len(dataset)))
+    display.tell(shortcomings(schema) if terms.schema_cost else (), progress)
     ledger = terms.opening_ledger(["table"]).charged(["table"], "release", terms.cost)
     release = terms.release(Table.from_frame(dataset.features, dataset.rows["label"], schema), peers=1)
     frame = release.table.features().convert_dtypes(convert_floating=False)
