@@ -162,3 +162,9 @@ def test_training_on_takes_new_clients_and_never_the_forgotten(saved, tmp_path):
     federation = tffu.open_run(tmp_path / "further").federation
     assert len(federation.rows(client="new")) == 72 and len(further.deletions) == 1
     assert not any(len(federation.rows(role, "site3")) for role in (Role.TRAIN, Role.RESERVED, Role.TEST))
+
+
+def test_training_on_under_adam_starts_gently():
+    run = tffu.train(table(), model="logistic", rounds=3, server_optimizer="adam")
+    moved = gap(tffu.train(from_=run, rounds=1).model.weights, run.model.weights)
+    assert moved == pytest.approx(0.02 / 50, rel=0.05)

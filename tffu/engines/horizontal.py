@@ -98,10 +98,12 @@ def horizontal(
     columns: Mapping[str, Any] | None = None,
     variant: Callable[[FedAvg], FedAvg] | None = None,
     apart: Sequence[tuple[Mapping[str, Any], Mapping[str, Any]]] = (),
+    warm_up: int = 1,
 ) -> Rounds:
     """FedAvg or FedProx. Another `rule`, `deal` or further `columns` of the table make a variant.
 
     `apart` holds each client's own x and hyperparameters, where no client may be handed another's.
+    The server's learning rate climbs to its full value over `warm_up` rounds.
     """
     rule = rule or (rules.proximal if settings.proximal else rules.cross_entropy)
     deal = deal or dealer(settings, federation)
@@ -109,7 +111,6 @@ def horizontal(
     algorithm = variant(algorithm) if variant else algorithm
     table = as_tensors({**table_of(settings, federation), **(columns or {})})
     hyper = as_tensors({"learning_rate": settings.learning_rate, "proximal": settings.proximal})
-    rate = tf.constant(settings.server_learning_rate)
     size = sum(
         network.specs[at].shape.num_elements() * network.specs[at].dtype.size
         for at in shared_indices(network)
@@ -134,6 +135,7 @@ def horizontal(
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
         work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
+        rate = tf.constant(settings.server_learning_rate * min(1, (int(state.server.updates) + 1) / warm_up))
         round_ = engine(algorithm, work_type, settings.keep_history, *extra)
         outcome = round_(
             state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate

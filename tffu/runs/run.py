@@ -42,7 +42,11 @@ class Run:
 
     def __repr__(self) -> str:
         shown = {key: self.results.get(key) for key in ("method", "test_accuracy")}
-        figures = "".join(f", {key}={value:.4}" for key, value in shown.items() if value is not None)
+        figures = "".join(
+            f", {key}={value:.4f}" if isinstance(value, float) else f", {key}={value}"
+            for key, value in shown.items()
+            if value is not None
+        )
         return f"<Run of {self.model.blueprint.name}{figures}>"
 
     def _repr_html_(self) -> str:

@@ -92,6 +92,8 @@ def _assembled(path: Path, manifest: dict, files: dict, data: Any, given: Any, a
             import_named(given)
         given = None
     if "architecture.json" not in files:
+        if given not in (None, saved["model"]):
+            raise InputError(f"{path} was trained with the model {saved['model']}, and cannot take another.")
         plan = Blueprint(saved["model"], BUILDERS[saved["model"]])
     elif given is None:
         plan = Blueprint(saved["model"], from_architecture(json.dumps(files["architecture.json"])), weights)

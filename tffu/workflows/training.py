@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -12,6 +13,7 @@ import pandas as pd
 
 from tffu.data import Dataset, Encoder, Federation, Role, backdoor, extend, federate, load
 from tffu.engines.fitting import Fit, evaluation, fit
+from tffu.engines.horizontal import horizontal
 from tffu.engines.settings import check_class_weights, device_of, engine_of, enough_rounds, resolve
 from tffu.errors import DivergedError, InputError
 from tffu.models.model import Model
@@ -24,6 +26,8 @@ from tffu.runs.run import Run, settings_as_json
 from tffu.runs.saving import RunLike, open_run
 from tffu.workflows import progress as display
 from tffu.workflows.parties import is_vertical, party_results, read_parties
+
+WARM_UP_ROUNDS = 50
 
 
 class Job(NamedTuple):
@@ -87,7 +91,11 @@ def train(
 
 def train_plainly(job: Job) -> Run:
     federation, settings = prepare(job) if job.earlier is None else prepare_further(job, job.earlier)
-    return finished(job, settings, federation, fit_job(job, settings, federation))
+    algorithm = None
+    if job.earlier is not None and settings.server_optimizer in ("adam", "yogi") and not settings.parties:
+        # A run keeps no optimiser state, and a fresh Adam moves every weight by its full rate at once.
+        algorithm = functools.partial(horizontal, warm_up=WARM_UP_ROUNDS)
+    return finished(job, settings, federation, fit_job(job, settings, federation, algorithm=algorithm))
 
 
 def read(job: Job) -> Dataset:
