@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tffu.data import Federation, Role
-from tffu.data.backdoor import probe
+from tffu.data.backdoor import backdoored_rows, probe
 from tffu.evidence import distance, lira, membership, paper_attack, resampling, verdict
 from tffu.evidence.case import Case
 from tffu.evidence.verdict import NOT_FORGOTTEN, OVER_FORGOTTEN, Check
@@ -83,8 +83,11 @@ def examine(
         checks = [[check] for check in nearness]
         own = affected.probabilities
         closed = distance.share_closed(own[UNLEARNED], own[ORIGINAL], own[RETRAINED])
+    judged = [name for name in _MEANINGS if name in measures]
+    if case.backdoor is not None and len(backdoored_rows(case.after, case.backdoor)):
+        judged = [name for name in judged if name != "backdoor_success"]  # retraining learns it too
     for at in (ORIGINAL, UNLEARNED):
-        checks[at] += [_check(name, measures[name], at) for name in _MEANINGS if name in measures]
+        checks[at] += [_check(name, measures[name], at) for name in judged]
     decision, reason = verdict.decide(checks[UNLEARNED], checks[ORIGINAL])
     return {
         "verdict": decision,
@@ -131,7 +134,7 @@ def _distances(seen: Seen) -> tuple[Measure, list[Check]]:
     # seeds can agree by chance, so the allowance is never less than their spread itself.
     shared = (len(seeds) - 1) / max(1, len(seeds) - 2)
     noise = max(2 * shared * _deviation(seeds), float(seeds.mean()))
-    margin = max(verdict.SHARE_LEFT * float(excess.values[ORIGINAL]), verdict.SMALLEST_DISTANCE)
+    margin = max(verdict.SHARE_LEFT * float(excess.values[ORIGINAL]), verdict.SMALLEST_DISTANCE, noise)
     belief = np.array([metrics.true_class(each, seen.y).mean() for each in seen.probabilities])
     lead = belief - belief[RETRAINED].mean()
     checks = []

@@ -1,8 +1,9 @@
 """From measured gaps to a verdict.
 
 A check measures a model's gap to retraining, with an interval. It passes if the interval lies inside its
-margin, and fails if the interval lies beyond the margin by more than retraining varies between seeds.
-Anything between is open. The original takes the same checks: unless it fails one, passing shows nothing.
+margin. It fails if the gap is both real and large: allowing for how retraining varies between seeds, the
+interval excludes zero and the gap exceeds the margin. Anything between is open. The original takes the
+same checks: unless it fails one, passing shows nothing.
 """
 
 from collections.abc import Sequence
@@ -37,12 +38,12 @@ class Check(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        if self.above and self.low > self.margin + self.noise:
+        if self.above and min(self.low, self.gap - self.margin) > self.noise:
             return self.above
-        if self.below and self.high < -self.margin - self.noise:
+        if self.below and max(self.high, self.gap + self.margin) < -self.noise:
             return self.below
-        inside = (not self.above or self.high <= self.margin) and (not self.below or self.low >= -self.margin)
-        return PASSED if inside else OPEN
+        too_high, too_low = self.high > self.margin, self.low < -self.margin
+        return OPEN if (self.above and too_high) or (self.below and too_low) else PASSED
 
     def __str__(self) -> str:
         scale, unit = {"distance": (1, " bits"), "lira_auc": (1, "")}.get(self.name, (100, " points"))

@@ -17,8 +17,7 @@ _ROWS_PER_THREAD = 512
 
 def exact(task: Task) -> Unlearned:
     """Those who forget send their rows' share. Where that cannot be had, everyone else sums again."""
-    sums_match = task.model.sums["gram"][0, 0] == len(task.before.rows())  # not if erased, or after `none`
-    if not sums_match or task.after.encoder.columns != task.model.encoder.columns:
+    if task.model.sums["gram"][0, 0] != len(task.before.rows()):  # rows were erased, or left in by `none`
         return retrain(task)
     return Unlearned(subtract(task.model, task.before, task.rows), len(task.by_client()), exact=True)
 

@@ -5,12 +5,16 @@ import statistics
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from tffu.data import Role
 from tffu.errors import InputError
 from tffu.evidence import exactness, references
 from tffu.evidence.audit import Audit
 from tffu.evidence.case import Case
 from tffu.evidence.findings import examine
 from tffu.evidence.references import Order, Reference
+from tffu.evidence.verdict import FORGOTTEN
 from tffu.models import exact
 from tffu.options.auditing import Auditing
 from tffu.options.base import sort_into
@@ -55,7 +59,7 @@ def audit(run: RunLike, *, progress: bool = False, **options: Any) -> Audit:
         "retrains": len(retrained),
         "shadows": len(shadows),
         **_cost(run, retrained),
-        "notes": _notes(run, case, findings, examined),
+        "notes": _notes(run, original, case, findings, examined),
     }
     try:
         keep_audit(run, summary)
@@ -90,13 +94,14 @@ def case_of(run: Run, original: Run) -> tuple[Case, bool]:
     if original.roster is None:
         raise InputError("The original came without its owner-only folder, which the audit needs.")
     after, encoder = run.federation, original.model.encoder
-    if (encoder.kind, original.roster.clients) != (
-        after.encoder.kind,
-        after.clients[: len(original.roster.clients)],
-    ):
-        raise InputError("The run given as --original was trained on other data.")
+    stranger = InputError("The run given as --original is not one that this run descends from.")
+    if encoder.kind != after.encoder.kind or len(original.deletions) > len(run.deletions):
+        raise stranger
     examined = encoder.kind != "table" or encoder.groups.keys() <= set(after.dataset.columns)
     case = Case.of(original.roster, encoder if examined else after.encoder, after, run.settings.backdoor)
+    trained_on = case.before.role[after.rows()]  # UNUSED for rows added since
+    if not np.isin(trained_on, (Role.TRAIN, Role.UNUSED)).all() or (examined and not len(case.before.rows())):
+        raise stranger
     if not examined:
         case = dataclasses.replace(case, before=after, erased=case.erased + len(case.forgotten))
     elif not (len(case.affected) or case.erased):
@@ -134,9 +139,15 @@ def _cost(run: Run, retrained: list[Reference]) -> dict[str, Any]:
     }
 
 
-def _notes(run: Run, case: Case, findings: dict[str, Any], examined: bool) -> list[str]:
+def _notes(run: Run, original: Run, case: Case, findings: dict[str, Any], examined: bool) -> list[str]:
     unmatched = len(case.forgotten) and findings["attack_rows"] is None
+    from_scratch = run.deletions[-1].get("exact") and not run.model.sums
     notes = {
+        "The method trained from scratch without the forgotten data, whatever these figures can show.": (
+            from_scratch and findings["verdict"] != FORGOTTEN
+        ),
+        "The original began from weights trained elsewhere, and retraining from fresh ones, so they may "
+        "differ for that reason alone.": original.settings.keep_weights,
         f"{case.erased:,} forgotten rows were erased from the data, so accuracy, distance and attacks on "
         "them cannot be measured.": case.erased and examined,
         "A forgotten column was erased from the data, so the original cannot be run.": not examined,
