@@ -58,6 +58,14 @@ class Task:
         value = getattr(self.options, name)
         return default if value is None else value
 
+    def generator(self) -> np.random.Generator:
+        """The same randomness for the same request on the same run."""
+        return np.random.default_rng([self.seed, len(self.run.deletions)])
+
+    def steps_for(self, rows: np.ndarray, default: int) -> int:
+        """One client's share of --steps, by its `rows` to forget."""
+        return -(-self.option("steps", default) * len(rows) // len(self.rows))
+
     def by_client(self) -> dict[str, np.ndarray]:
         """The rows to forget of each client that has any."""
         owners = self.before.client[self.rows]

@@ -1,23 +1,37 @@
 """Federated rounds on the rows that remain."""
 
 import dataclasses
+import functools
 from typing import Any
 
-from tffu.engines.fitting import fit
+import numpy as np
+
+from tffu.data import Federation
+from tffu.engines.fitting import Algorithm, fit
+from tffu.engines.horizontal import Deal, dealer, horizontal
+from tffu.options.training import Training
 from tffu.unlearning.protocol import Task, Unlearned, transfers_of
 
+# A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
+PLAIN_AVERAGE = {"server_optimizer": "average", "server_learning_rate": 1.0}
 
-def repair(task: Task, unlearned: Unlearned, rounds: int = 0, **settings: Any) -> Unlearned:
-    """Train on for --repair-rounds rounds, or else for `rounds`. `settings` replace the run's own."""
+
+def repair(
+    task: Task, unlearned: Unlearned, rounds: int = 0, share: float = 1.0, **settings: Any
+) -> Unlearned:
+    """Train on for --repair-rounds rounds, or else for `rounds`, under plain averaging.
+
+    Each client takes `share` of its usual steps. `settings` replace the run's own.
+    """
     rounds = task.option("repair_rounds", rounds)
     if not rounds:
         return unlearned
-    # The run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
-    settings = {"server_optimizer": "average", "server_learning_rate": 1.0, **settings}
+    changed = dataclasses.replace(task.settings, rounds=rounds, **{**PLAIN_AVERAGE, **settings})
     fitted = fit(
-        dataclasses.replace(task.settings, rounds=rounds, **settings),
+        changed,
         task.after,
         unlearned.model,
+        algorithm=None if share >= 1 else shortened(changed, task.after, share),
         first_round=task.run.settings.rounds + len(task.run.deletions) * rounds,
         on_round=task.on_round,
     )
@@ -26,3 +40,16 @@ def repair(task: Task, unlearned: Unlearned, rounds: int = 0, **settings: Any) -
         transfers=unlearned.transfers + transfers_of(fitted),
         details={**unlearned.details, "repair_rounds": rounds},
     )
+
+
+def shortened(settings: Training, federation: Federation, share: float) -> Algorithm:
+    """FedAvg in which each client stops after `share` of its steps, rounded up."""
+    whole = dealer(settings, federation)
+
+    def deal(number: int) -> Deal | None:
+        if (dealt := whole(number)) is None:
+            return None
+        steps = np.ceil(dealt.plan.steps * share).astype(np.int32)
+        return dealt._replace(plan=dealt.plan._replace(steps=steps))
+
+    return functools.partial(horizontal, deal=deal)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from tffu.data import Federation, Role, backdoor, hashing, read_table, values
+from tffu.data.layout import COUNTER
 from tffu.errors import InputError, unknown
 from tffu.options.forgetting import Request
 from tffu.runs.run import Run
@@ -115,11 +116,14 @@ def _draw(federation: Federation, rows: np.ndarray, fraction: float, seed: int) 
 
 def _listed(federation: Federation, given: Any, among: np.ndarray, whose: str, owners: Any) -> _Scope:
     dataset = federation.dataset
-    names = pd.Index([values.spell(name) for name in _names(given)], dtype=object).unique()
+    names = pd.Index(
+        [values.spell(name) for name in _names(given, dataset.layout.get("id"))], dtype=object
+    ).unique()
     text = f"{len(names):,} listed row{'s' * (len(names) != 1)}{whose}"
     if not len(federation.missing):
         return _Scope(dataset.find_rows(names, among), text)
-    if not dataset.layout.get("id"):
+    id_ = dataset.layout.get("id")
+    if not id_ or (not dataset.layout.get("keyed") and COUNTER.fullmatch(values.column_key(id_))):
         raise InputError(
             f"Rows have been erased from {dataset.name}, so its row numbers may have shifted. "
             "Forget those rows first, with --erased."
@@ -129,15 +133,27 @@ def _listed(federation: Federation, given: Any, among: np.ndarray, whose: str, o
     return _Scope(dataset.find_rows(present, among), text, owners if accounted else ())
 
 
-def _names(given: Any) -> Iterable[object]:
-    if not isinstance(given, str | os.PathLike):
+def _names(given: Any, id_column: str | None) -> Iterable[object]:
+    """From a list, or from a table: its only column, or the one headed row, id or as the data's ids are."""
+    if not isinstance(given, str | os.PathLike | pd.DataFrame):
         return np.ravel(given) if np.isscalar(given) else given
+    table = given if isinstance(given, pd.DataFrame) else _list_or_table(given)
+    columns = {values.column_key(name): name for name in table.columns}
+    for heading in (values.column_key(id_column or "row"), "row", "rows", "id"):
+        if heading in columns:
+            return table[columns[heading]].dropna()
+    if len(columns) != 1:
+        raise InputError(f"The list of rows has several columns, and none is headed {id_column or 'row'!r}.")
+    return [*([] if table is given else table.columns), *table.iloc[:, 0].dropna()]
+
+
+def _list_or_table(path: str | os.PathLike) -> pd.DataFrame:
+    """With the first line as its heading, which in a bare list is the first name."""
     try:
-        with open(given, encoding="utf-8-sig") as file:
-            names = [name for line in file if (name := line.strip().strip('"'))]
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"Cannot read the list of rows {given}: {error}") from error
-    return names[1:] if names and names[0].casefold() in ("row", "rows", "id") else names
+        table = pd.read_csv(path, header=None, dtype=str, na_values=[""], keep_default_na=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the list of rows {path}: {error}") from error
+    return table[1:].set_axis(table.iloc[0], axis=1)
 
 
 def _many(federation: Federation, given: Any, seed: int) -> list[_Scope]:

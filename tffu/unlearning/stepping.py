@@ -1,18 +1,27 @@
 """A client's unlearning steps, each on a batch of forgotten rows followed by a batch of remaining ones."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from tffu.engines.horizontal import tensor_of
 from tffu.federated.batches import padded
-from tffu.federated.rules import Batch, masked_mean, row_losses
-from tffu.models.network import Weights
-from tffu.unlearning.protocol import Task, Unlearned
+from tffu.federated.local import train_locally
+from tffu.federated.rules import Batch, Rule, Step, masked_mean, row_losses
+from tffu.models.model import Model
+from tffu.models.network import Network, Weights
+from tffu.unlearning.protocol import Task, Unlearned, check_finite
 
+_LONGEST_GRADIENT = 5.0
 # (the server's weights, the client's id, its rows to forget, randomness) -> the client's new weights
 ClientStep = Callable[[Weights, str, np.ndarray, np.random.Generator], Weights]
+
+
+def sample(rows: np.ndarray, most: int, generator: np.random.Generator) -> np.ndarray:
+    return generator.choice(rows, min(most, len(rows)), replace=False)
 
 
 def minibatches(rows: np.ndarray, steps: int, size: int, generator: np.random.Generator) -> np.ndarray:
@@ -35,10 +44,36 @@ def remaining_loss(logits: tf.Tensor, batch: Batch, size: tf.Tensor | int) -> tf
     return masked_mean(row_losses(logits, batch)[size:], batch.mask[size:])
 
 
-def in_turn(task: Task, step: ClientStep) -> Unlearned:
+def clipped(rule: Rule) -> Rule:
+    """For ascent, whose gradients grow without bound."""
+
+    def clipping(network: Network, weights: Weights, batch: Batch) -> Step:
+        step = rule(network, weights, batch)
+        return step._replace(gradients=tf.clip_by_global_norm(list(step.gradients), _LONGEST_GRADIENT)[0])
+
+    return clipping
+
+
+def take_steps(
+    task: Task,
+    rule: Rule,
+    weights: Weights,
+    batches: np.ndarray,
+    hyper: Mapping[str, Any],
+    generator: np.random.Generator,
+    **columns: Any,
+) -> tuple[Weights, float]:
+    """Local steps, and their mean loss. The whole table is passed, so that its shape never changes."""
+    table = {"x": tensor_of(task.before.x), "y": tensor_of(task.before.y), **columns}
+    seed = int(generator.integers(2**63))
+    weights, loss = train_locally(task.model.network, rule, weights, table, batches, hyper, seed=seed)
+    return check_finite(weights), loss
+
+
+def in_turn(task: Task, step: ClientStep, start: Model | None = None) -> Unlearned:
     """The server sends its model to each requesting client in turn, and adopts the one that comes back."""
-    weights, seconds = task.model.weights, []
-    generator = np.random.default_rng([task.seed, len(task.run.deletions)])
+    weights, seconds = (start or task.model).weights, []
+    generator = task.generator()
     for client, rows in task.by_client().items():
         began = time.perf_counter()
         weights = step(weights, client, rows, generator)

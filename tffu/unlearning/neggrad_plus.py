@@ -1,0 +1,39 @@
+"""NegGrad+, which arXiv 2410.01276 recommends as a baseline.
+
+Each step descends (1 − λ)·CE(remaining rows) − λ·CE(forgotten rows).
+"""
+
+import numpy as np
+import tensorflow as tf
+
+from tffu.federated.rules import Batch, descend, row_losses
+from tffu.models.network import Weights
+from tffu.unlearning.protocol import Task, Unlearned
+from tffu.unlearning.repairing import repair
+from tffu.unlearning.stepping import clipped, in_turn, paired_batches, remaining_loss, take_steps
+
+LAMBDA, STEPS, LEARNING_RATE, ROUNDS = 0.5, 30, 0.03, 3
+
+
+@clipped
+@descend
+def _objective(logits: tf.Tensor, batch: Batch) -> tf.Tensor:
+    size, lambda_ = tf.shape(batch.hyper["forgotten"])[0], batch.hyper["lambda"]
+    forgotten = tf.reduce_mean(row_losses(logits, batch)[:size])
+    return (1 - lambda_) * remaining_loss(logits, batch, size) - lambda_ * forgotten
+
+
+def neggrad_plus(task: Task) -> Unlearned:
+    size = task.settings.batch_size
+    hyper = {
+        "forgotten": np.ones(size),
+        "lambda": task.option("lambda_", LAMBDA),
+        "learning_rate": task.option("learning_rate", LEARNING_RATE),
+    }
+
+    def step(weights: Weights, client: str, rows: np.ndarray, generator: np.random.Generator) -> Weights:
+        steps = task.steps_for(rows, STEPS)
+        batches = paired_batches(rows, task.after.rows(client=client), steps, size, generator)
+        return take_steps(task, _objective, weights, batches, hyper, generator)[0]
+
+    return repair(task, in_turn(task, step), ROUNDS)
