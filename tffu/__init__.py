@@ -30,7 +30,7 @@ __all__ = list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("report", "sweeps"):
+    if name in ("privacy", "report", "sweeps"):
         return importlib.import_module(f"tffu.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'tffu' has no attribute {name!r}")

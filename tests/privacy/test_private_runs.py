@@ -183,6 +183,8 @@ def test_the_papers_mechanism_claims_no_epsilon_and_shows_its_true_cost(hospital
     assert (plain["epsilon"], plain["nominal_epsilon"], plain["protects"]) == (None, 2, "nothing")
     assert plain["feature_epsilon"] == pytest.approx(3 * 2)
     run = tffu.train(hospitals, privacy="paper-adaptive", explain_every=2, **options)
+    assert all(name.startswith("owner-only/") for name in run.attachments)
+    assert tffu.forget(run, client="west").privacy["epsilon"] is None
     found = importances(run)
     assert set(found["round"]) == {0, 1, 2}
     costs = (2 / (1 - found.query("round == 0").set_index("client")["importance"])).groupby("client").sum()

@@ -11,7 +11,7 @@ from tffu.engines.fitting import first_model
 from tffu.engines.horizontal import rows_by_client
 from tffu.federated.local import as_tensors
 from tffu.options.training import Training
-from tffu.privacy import local_importances, paper, releases
+from tffu.privacy import local_importances, paper, records, releases
 from tffu.privacy.ledger import Ledger
 from tffu.privacy.releases import Released
 from tffu.privacy.schema import Schema, read_schema
@@ -29,12 +29,12 @@ class Holdings:
     figures: Mapping[str, Any] = dataclasses.field(default_factory=dict)  # for the owner only
 
     def files(self, encoder: Encoder) -> dict[str, Any]:
-        """Public files of a run."""
+        """Its files in a run."""
         files: dict[str, Any] = {"schema.json": self.schema.to_json()} if self.schema else {}
         if self.releases:
             files["releases.npz"] = releases.to_arrays(self.releases)
         if steering := releases.steering(self.releases, encoder.groups):
-            files[local_importances.STEERING] = steering
+            files[records.STEERING] = steering
         return files
 
     @classmethod

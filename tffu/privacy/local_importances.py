@@ -1,7 +1,7 @@
 """Which columns a client's own model relies on, as in the paper's Figures 3 and 5 to 7."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,12 +15,6 @@ from tffu.federated.local import train_locally
 from tffu.models.network import Network, Weights
 from tffu.options.training import Training
 from tffu.privacy.explainers import explain
-
-if TYPE_CHECKING:
-    from tffu.runs.run import Run
-
-STEERING = "importances.json"  # those that steered the noise: part of the release
-TRACKED = "importances-by-round.json"
 
 
 def train_alone(
@@ -101,21 +95,3 @@ def tracking(algorithm: Algorithm, explainer: str, every: int) -> Algorithm:
 def taken_from(history: list[dict[str, Any]]) -> dict[str, Any]:
     """Moves what `tracking` recorded out of the history, by round."""
     return {str(record["round"]): record.pop("importances") for record in history if "importances" in record}
-
-
-def importances(run: "Run") -> pd.DataFrame:
-    """A run's importances, with the columns round, client, column and importance.
-
-    Round 0 holds those that steered the noise. Later rounds come from `explain_every`.
-    """
-    files = {name.rpartition("/")[2]: content for name, content in run.attachments.items()}
-    by_round = {"0": files.get(STEERING, {}), **files.get(TRACKED, {})}
-    records = [
-        (int(number), client, column, importance)
-        for number, clients in by_round.items()
-        for client, columns in clients.items()
-        for column, importance in columns.items()
-    ]
-    if not records:
-        raise InputError("This run holds no importances. Train with --explain-every N.")
-    return pd.DataFrame(records, columns=["round", "client", "column", "importance"])

@@ -19,7 +19,7 @@ from tffu.options.base import flag
 from tffu.options.privacy import Privacy
 from tffu.options.reading import Reading, Splitting
 from tffu.options.training import Training
-from tffu.privacy import discovery, local_importances, noisy_training, paper, releases
+from tffu.privacy import discovery, local_importances, noisy_training, paper, records, releases
 from tffu.privacy.holdings import Holdings, holders
 from tffu.privacy.ledger import Ledger
 from tffu.privacy.schema import read_schema
@@ -33,7 +33,7 @@ from tffu.workflows.training import Job
 # Released rows are already smoothed, so a linear model in large steps learns them best.
 ON_RELEASES: dict[str, Any] = {"model": "logistic", "rounds": 20, "batch_size": 128, "learning_rate": 0.5}
 _FIGURES = ("feature_epsilon", "person_epsilon")
-_TRACKED = folder.OWNER_ONLY + local_importances.TRACKED
+_TRACKED = folder.OWNER_ONLY + records.TRACKED
 
 
 def train_privately(job: Job) -> Run:
@@ -63,7 +63,7 @@ def _train_and_explain(job: Job) -> Run:
     )
     tracked = local_importances.taken_from(fitted.history)
     run = training.finished(job, settings, federation, fitted)
-    run.attachments[local_importances.TRACKED] = tracked
+    run.attachments[records.TRACKED] = tracked
     return run
 
 
@@ -131,7 +131,8 @@ def reopened(run: Run, federation: Federation, changes: dict[str, Any]) -> tuple
     sizes = len(federation.rows()), len(federation.clients)
     terms = agree(options, federation.dataset, *sizes, vertical=bool(run.settings.parties), has_schema=True)
     figures = {name: value for name, value in run.results["privacy"].items() if name in _FIGURES}
-    return terms, Holdings.from_files(run.attachments, run.privacy["ledger"], figures)
+    files = {name.removeprefix(folder.OWNER_ONLY): file for name, file in run.attachments.items()}
+    return terms, Holdings.from_files(files, run.privacy["ledger"], figures)
 
 
 def afresh(settings: Training, progress: bool = False) -> Job:
@@ -206,7 +207,8 @@ def stamped(run: Run, terms: Terms, holdings: Holdings) -> Run:
     guarantee = terms.guarantee(holdings.ledger)
     run.privacy = {**guarantee, "options": terms.saved(), "ledger": holdings.ledger.to_json()}
     run.results["privacy"] = {**guarantee, **holdings.figures}
-    run.attachments = run.attachments | holdings.files(run.model.encoder)
+    place = folder.OWNER_ONLY if guarantee["epsilon"] is None else ""  # such rows are little better than raw
+    run.attachments |= {place + name: file for name, file in holdings.files(run.model.encoder).items()}
     return run
 
 
