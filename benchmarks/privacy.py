@@ -161,7 +161,7 @@ def main() -> None:
         for record in parts[part](arguments.runs):
             print(record, file=sys.stderr)
             records.append(record)
-        pd.DataFrame(records).round(5).to_csv(arguments.out / f"privacy-{part}.csv", index=False)
+            pd.DataFrame(records).round(5).to_csv(arguments.out / f"privacy-{part}.csv", index=False)
 
 
 if __name__ == "__main__":
