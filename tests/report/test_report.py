@@ -115,6 +115,13 @@ def test_an_unaudited_run_claims_no_verdict(home):
     assert "Verdict" not in text
 
 
+def test_an_exact_run(home, tmp_path, monkeypatch):
+    run = tffu.forget(tffu.train(home / "my data.csv", model="exact", engine="direct"), client=ODD[1])
+    tffu.audit(run, shadows=0)
+    assert "Verdict: forgotten" in page_of(run).text
+    assert_repeats(run, tmp_path, monkeypatch)
+
+
 def test_a_vertical_run(home, tmp_path, monkeypatch):
     run = tffu.train(home / "my data.csv", parties="a,c/rest", **QUICK)
     assert "0a, c 1b, d" in page_of(run).text

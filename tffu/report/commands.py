@@ -61,7 +61,10 @@ def recipe(lineage: list[Run], audit: Mapping[str, Any] | None) -> Recipe:
         source = [] if number == 1 else ["--from"] * (verb == "train") + [f"run{number - 1}"]
         commands.append(shlex.join(["tffu", verb, *source, *words, "--out", f"run{number}"]))
     if audit:
-        counts = {name: audit[name] for name in ("retrains", "shadows")}
+        counts = {
+            "retrains": audit["retrains"] if audit["retrains"] > 1 else None,
+            "shadows": audit["shadows"],
+        }
         commands.append(shlex.join(["tffu", "audit", f"run{len(steps)}", *_flags(counts)]))
 
     remarks += [text for word, text in _PLACEHOLDERS.items() if any(word in step for step in steps)]
