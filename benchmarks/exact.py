@@ -4,7 +4,6 @@ python benchmarks/exact.py [--data watch hapt] [--seeds 5]
 """
 
 import argparse
-import time
 from pathlib import Path
 
 import numpy as np
@@ -20,32 +19,32 @@ def after_many_requests(run: "tffu.Run", seed: int) -> float | None:
     """The difference from training on what remains, after requests that each take a slice of a client."""
     from tffu.engines.fitting import fit
     from tffu.evidence.exactness import difference
+    from tffu.unlearning.exact import subtract
 
-    for client in np.random.default_rng(seed).choice(run.federation.clients, REQUESTS):
-        run = tffu.forget(run, client=client, fraction=0.05)
-        run.original = None
-    return difference(run.model, fit(run.retraining(), run.federation.refit()).model)
+    generator, model, federation = np.random.default_rng(seed), run.model, run.federation
+    for client in generator.choice(federation.clients, REQUESTS):
+        held = federation.rows(client=client)
+        rows = generator.choice(held, 1 + len(held) // 20, replace=False)
+        model, federation = subtract(model, federation, rows), federation.without(rows)
+    return difference(model, fit(run.retraining(), federation.refit()).model)
 
 
 def measure(dataset: "tffu.data.Dataset", seed: int) -> dict[str, object]:
     from tffu.evidence.exactness import difference
 
-    began = time.process_time()
     run = tffu.train(dataset, model="exact", seed=seed)
-    training = time.process_time() - began
     client = run.federation.clients[seed]
     forgot = tffu.forget(run, client=client)
-    retrained = tffu.forget(run, client=client, method="retrain")
+    retrained = tffu.forget(run, client=client, method="retrain") if seed == 0 else None
     return {
         "data": dataset.name,
         "seed": seed,
         "engine": run.results["engine"],
         "test_accuracy": run.results["test_accuracy"],
-        "train_cpu_seconds": training,
+        "train_seconds": run.history["seconds"].sum(),
         "forgotten_rows": forgot.results["forgotten_rows"],
         "forget_seconds": forgot.results["seconds"],
-        "retrain_seconds": retrained.results["seconds"],
-        "difference": difference(forgot.model, retrained.model),
+        "difference": retrained and difference(forgot.model, retrained.model),
         f"difference_after_{REQUESTS}": after_many_requests(run, seed) if seed == 0 else None,
     }
 

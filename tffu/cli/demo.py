@@ -32,11 +32,14 @@ class Demo:
 
     def __str__(self) -> str:
         trained, forgot = self.original.results, self.unlearned.results
-        return (
-            f"{trained['clients']} people trained a model of their exercises, on the {trained['engine']} engine.\n"
-            f"Person {CLIENT} hid a backdoor in {forgot['forgotten_rows']} windows, which were then forgotten "
-            f"by the method {forgot['method']}.\n\n{self.audit}\n\nThe runs are in {self.out}. Open {self.report}"
+        lines = (
+            f"{trained['clients']} people trained a model of their exercises ({trained['engine']} engine).",
+            f"Person {CLIENT} hid a backdoor in {forgot['forgotten_rows']} windows.",
+            f"The method {forgot['method']} was then asked to forget those windows.\n",
+            f"{self.audit}\n",
+            f"The runs are in {self.out}. Open {self.report}",
         )
+        return "\n".join(lines)
 
 
 def demo(out: str | os.PathLike | None = None) -> Demo:
