@@ -82,7 +82,7 @@ def examine(
         measures["distance"], nearness = _distances(affected)
         checks = [[check] for check in nearness]
         own = affected.probabilities
-        closed = distance.share_closed(own[UNLEARNED], own[ORIGINAL], own[RETRAINED])
+        closed = distance.share_closed(own[UNLEARNED], own[ORIGINAL], list(own[RETRAINED]))
     judged = [name for name in _MEANINGS if name in measures]
     if case.backdoor is not None and len(backdoored_rows(case.after, case.backdoor)):
         judged = [name for name in judged if name != "backdoor_success"]  # retraining learns it too
@@ -127,7 +127,7 @@ def _check(name: str, measure: Measure, at: int) -> Check:
 
 def _distances(seen: Seen) -> tuple[Measure, list[Check]]:
     """Each model's distance, and the check of it for the original and the unlearned one."""
-    retrained = seen.probabilities[RETRAINED]
+    retrained = list(seen.probabilities[RETRAINED])
     own = np.array([distance.distance(seen.probabilities[at], retrained) for at in (ORIGINAL, UNLEARNED)])
     excess, seeds = seen.mean(own - distance.spread(retrained)), distance.left_out(retrained)
     # Left-out distances share their pairs, which hides part of how a further seed would vary; and a few

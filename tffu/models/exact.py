@@ -143,7 +143,7 @@ def _temporal(random: np.random.RandomState, shape: Shape) -> np.ndarray:
     """Most ignore a channel's level; one in four sees it, and so the direction of gravity."""
     kernel = random.randn(*shape)
     kernel -= kernel.mean(axis=0) * (np.arange(shape[-1]) % 4 > 0) * (shape[0] > 1)
-    return kernel * _few_of(random, *shape[1:], most=6) / math.sqrt(shape[0])
+    return kernel * _few_of(random, shape[1], shape[2], most=6) / math.sqrt(shape[0])
 
 
 def _spatial(random: np.random.RandomState, shape: Shape) -> np.ndarray:

@@ -79,7 +79,7 @@ def original_of(run: Run, given: RunLike | None = None) -> Run:
     if given is None and run.original is not None:
         return run.original
     parent = run.parent or {}
-    path = parent.get("path") if given is None else given
+    path: Any = parent.get("path") if given is None else given
     if path is None or (given is None and not Path(path).exists()):
         where = f"is no longer at {path}" if path else "was never saved"
         raise InputError(f"The audit needs the original run, which {where}. Name it with --original.")
