@@ -85,6 +85,14 @@ def test_rs_row_names_and_aligned_columns(saved):
     assert dataset.features.to_dict("list") == {"x": [1.5, 12.5]} and dataset.classes == ("a b", "c")
 
 
+def test_a_workbooks_largest_sheet_is_read_with_numbers_typed_as_text(tmp_path):
+    typed = FRAME.assign(weight=["70,5", "1.082,25", None, "-64,75"])
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        pd.DataFrame({"About": ["An export"]}).to_excel(book, sheet_name="Cover", index=False)
+        typed.to_excel(book, sheet_name="Rows", index=False)
+    assert_is_the_table(load(tmp_path / "t.xlsx"))
+
+
 def test_no_header(saved):
     dataset = load(saved(PLAIN.split("\n", 1)[1]))
     assert_is_the_table(dataset)

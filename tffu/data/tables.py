@@ -67,22 +67,27 @@ def _workbook(content: bytes, name: str, sheet: str | None) -> pd.DataFrame:
         book = pd.ExcelFile(io.BytesIO(content), engine="openpyxl")
         if sheet is not None and sheet not in book.sheet_names:
             raise unknown("sheet", sheet, book.sheet_names)
-        cells = book.parse(sheet or 0, header=None, dtype=object, keep_default_na=False, na_values=[""])
+        sizes = {page.title: _filled(page) for page in book.book.worksheets}
+        chosen = sheet or max(sizes, key=sizes.__getitem__)
+        cells = book.parse(chosen, header=None, dtype=object, keep_default_na=False, na_values=[""])
     except InputError:
         raise
     except Exception as error:  # openpyxl lets through whatever its zip and XML parsers raise
         raise InputError(f"Cannot read {name} as an Excel workbook: {str(error)[:200]}") from None
-    first, header = find_header(
-        cells.head(HEAD_ROWS)
-        .map(lambda cell: "" if pd.isna(cell) else values.spell(cell))
-        .to_numpy()
-        .tolist(),
-        name,
-    )
+    head = cells.head(HEAD_ROWS).to_numpy()
+    spelt = [["" if pd.isna(cell) else values.spell(cell) for cell in row] for row in head]
+    first, header = find_header(spelt, name)
     frame = tidy(cells.set_axis(cells.index + 1).iloc[first:], header, name).infer_objects()
-    if sheet is None and len(book.sheet_names) > 1:
-        frame.attrs["notes"] += [f"{name}: read the sheet {book.sheet_names[0]!r}; --sheet picks another."]
+    frame.attrs["decimal"] = values.decimal_mark(cell for cell in head[first:].flat if isinstance(cell, str))
+    if sheet is None and len(sizes) > 1:
+        frame.attrs["notes"] += [f"{name}: read the largest sheet, {chosen!r}; --sheet picks another."]
     return frame
+
+
+def _filled(page: Any) -> int:
+    """Filled cells near the top of a sheet; the size that a sheet declares is often missing or wrong."""
+    page.reset_dimensions()
+    return sum(cell is not None for row in page.iter_rows(max_row=1_000, values_only=True) for cell in row)
 
 
 def read_table(path: str | os.PathLike[str], **reading: Any) -> pd.DataFrame:

@@ -57,7 +57,7 @@ class Reading(Options):
         "The order in dates, where ones such as 01/02/2024 leave it open.",
         choices=("day-first", "month-first"),
     )
-    sheet: str | None = option(None, "The sheet of an Excel workbook (default: the first).", metavar="NAME")
+    sheet: str | None = option(None, "The sheet of an Excel workbook (default: the largest).", metavar="NAME")
 
 
 @dataclasses.dataclass(frozen=True)
