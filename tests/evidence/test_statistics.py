@@ -122,6 +122,14 @@ def test_verdicts(unlearned, original, expected):
     assert decide([check(*unlearned)], [check(*original)])[0] == expected
 
 
+@pytest.mark.parametrize(
+    ("ends", "expected"), [((-0.2, 0.05), "forgotten"), ((-0.4, -0.2), "over-forgotten")]
+)
+def test_harm_to_the_requesters_is_named_or_fails(ends, expected):
+    verdict, reason = decide([check(0, 0.05), check(*ends, "requester_accuracy")], [check(0.5, 0.6)])
+    assert verdict == expected and "clients who asked" in reason
+
+
 def test_the_original_itself_is_never_called_forgotten():
     for ends in np.sort(np.random.default_rng(0).normal(0, 0.15, (500, 2, 2))):
         checks = [check(*ends[0]), check(*ends[1], name="lira_auc")]

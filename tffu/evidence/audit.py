@@ -12,6 +12,7 @@ from tffu.text import printable
 MODELS = ("original", "unlearned", "retrained")
 FIGURES = {
     "test_accuracy": ("test accuracy", ".1%"),
+    "requester_accuracy": ("the requesters' test accuracy", ".1%"),
     "retain_accuracy": ("accuracy on the remaining rows", ".1%"),
     "forget_accuracy": ("accuracy on the forgotten rows", ".1%"),
     "backdoor_success": ("backdoor success", ".1%"),
@@ -47,7 +48,7 @@ class Audit:
         for name, (title, style) in FIGURES.items():
             if found["unlearned"].get(name) is not None:
                 cells = ["" if (own := found[model][name]) is None else f"{own:{style}}" for model in MODELS]
-                if found["retrains"] > 1:
+                if found["retrains"] > (2 if name == "distance" else 1):  # two models make one pair
                     cells[-1] += f" ± {found['retrained_deviation'][name]:{style}}"
                 lines[title] = cells
         for name, title, style in (("seconds", "seconds", ".2f"), ("transfers", "model transfers", ",")):

@@ -21,6 +21,7 @@ _MEANINGS = {
     "forget_accuracy": (NOT_FORGOTTEN, OVER_FORGOTTEN),
     "backdoor_success": (NOT_FORGOTTEN, None),
     "test_accuracy": (None, OVER_FORGOTTEN),
+    "requester_accuracy": (None, OVER_FORGOTTEN),
     "lira_auc": (NOT_FORGOTTEN, OVER_FORGOTTEN),
 }
 
@@ -69,6 +70,9 @@ def examine(
     accuracies = {"test_accuracy": test, "retain_accuracy": _seen(models, frame, case.after.rows())}
     if len(case.forgotten):
         accuracies["forget_accuracy"] = affected
+        theirs = np.isin(frame.client[test.rows], frame.client[case.forgotten])
+        if not theirs.all():  # harm to one client would vanish in everyone's mean
+            accuracies["requester_accuracy"] = Seen(frame, test.rows[theirs], test.probabilities[:, theirs])
     if case.backdoor is not None:
         triggered = probe(case.after.with_encoder(frame.encoder), case.backdoor)
         accuracies["backdoor_success"] = _seen(models, triggered, triggered.rows(Role.TEST))

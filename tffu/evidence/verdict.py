@@ -15,13 +15,20 @@ PASSED, OPEN = "passed", "open"
 
 SHARE_LEFT = 0.25  # of the original's excess distance
 SMALLEST_DISTANCE = 0.01  # in bits: as if one confident prediction in a hundred had changed
-MARGINS = {"forget_accuracy": 0.10, "backdoor_success": 0.10, "test_accuracy": 0.05, "lira_auc": 0.10}
+MARGINS = {
+    "forget_accuracy": 0.10,
+    "backdoor_success": 0.10,
+    "test_accuracy": 0.05,
+    "requester_accuracy": 0.10,
+    "lira_auc": 0.10,
+}
 
 TITLES = {
     "distance": "distance from retraining",
     "forget_accuracy": "accuracy on the forgotten rows",
     "backdoor_success": "backdoor success",
     "test_accuracy": "test accuracy",
+    "requester_accuracy": "test accuracy for the clients who asked",
     "lira_auc": "per-record attack AUC",
 }
 
@@ -87,16 +94,18 @@ def decide(unlearned: Sequence[Check], original: Sequence[Check]) -> tuple[str, 
         return INCONCLUSIVE, (
             "Even the original cannot be told from retraining, so this audit could not have caught a failure."
         )
-    # An attack that does not catch the original can still fail a model, but cannot hold one back.
-    idle = {"lira_auc"} - {check.name for check in shown}
-    if unsure := [check for check in unlearned if check.outcome == OPEN and check.name not in idle]:
+    # These rest on too few rows to hold a verdict back, unless they catch the original. They can still fail.
+    advisory = {"lira_auc", "requester_accuracy"} - {check.name for check in shown}
+    unsure = [check for check in unlearned if check.outcome == OPEN]
+    if binding := [check for check in unsure if check.name not in advisory]:
         return INCONCLUSIVE, (
-            f"The original can be told from retraining, but this model is neither clearly inside the margins "
-            f"nor clearly outside: its {_listed(unsure)}."
+            "The original can be told from retraining, but this model is neither clearly inside the margins "
+            f"nor clearly outside: its {_listed(binding)}."
         )
+    unsettled = f", though the rows are too few to settle this: its {_listed(unsure)}" if unsure else ""
     return FORGOTTEN, (
-        f"The original can be told from retraining: its {shown[0]}. This model is inside the margins. "
-        "That is evidence, not proof."
+        f"The original can be told from retraining: its {shown[0]}. This model is inside the margins"
+        f"{unsettled}. That is evidence, not proof."
     )
 
 
