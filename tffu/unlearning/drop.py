@@ -27,7 +27,8 @@ def drop(task: Task) -> Unlearned:
     if not can_drop(task):
         raise InputError("The method drop needs a Dense layer to read the columns. Use --method retrain.")
     encoder = task.after.encoder
-    model = Model(resolve(task.settings, encoder).model, encoder, ())
+    narrowed = resolve(task.settings, encoder)
+    model = Model(narrowed.model, encoder, ())
     network, weights = model.network, {}
     new_parts = parts_of(network) if task.settings.vertical == "split" else [_whole(network)]
     for new, (old, kept) in zip(new_parts, _staying(task), strict=True):
@@ -37,7 +38,8 @@ def drop(task: Task) -> Unlearned:
             own[0] = tf.pad(tf.gather(own[0], np.flatnonzero(kept)), [[0, spare], [0, 0]])
         weights |= zip(new.indices, own, strict=True)
     cut = model.with_weights([weights[index] for index in sorted(weights)])
-    return repair(task, Unlearned(cut), math.ceil(REPAIR_SHARE * task.settings.rounds))
+    rounds = math.ceil(REPAIR_SHARE * task.settings.rounds)
+    return repair(task, Unlearned(cut), rounds, model=narrowed.model, parties=narrowed.parties)
 
 
 def can_drop(task: Task) -> bool:

@@ -1,7 +1,10 @@
 """NegGrad+, which arXiv 2410.01276 recommends as a baseline.
 
-Each step descends (1 − λ)·CE(remaining rows) − λ·CE(forgotten rows).
+Each step descends (1 − λ)·CE(remaining rows) − λ·CE(forgotten rows). A forgotten row's loss is raised
+no further than to that of a uniform guess.
 """
+
+import math
 
 import numpy as np
 import tensorflow as tf
@@ -9,17 +12,17 @@ import tensorflow as tf
 from tffu.federated.rules import Batch, descend, row_losses
 from tffu.models.network import Weights
 from tffu.unlearning.protocol import Task, Unlearned
-from tffu.unlearning.repairing import repair
-from tffu.unlearning.stepping import clipped, in_turn, paired_batches, remaining_loss, take_steps
+from tffu.unlearning.repairing import gentle_rate, repair
+from tffu.unlearning.stepping import in_turn, normalized, paired_batches, remaining_loss, take_steps
 
-LAMBDA, STEPS, LEARNING_RATE, ROUNDS = 0.5, 30, 0.03, 3
+LAMBDA, STEPS, LEARNING_RATE, ROUNDS = 0.8, 30, 0.1, 3
 
 
-@clipped
+@normalized
 @descend
 def _objective(logits: tf.Tensor, batch: Batch) -> tf.Tensor:
     size, lambda_ = tf.shape(batch.hyper["forgotten"])[0], batch.hyper["lambda"]
-    forgotten = tf.reduce_mean(row_losses(logits, batch)[:size])
+    forgotten = tf.reduce_mean(tf.minimum(row_losses(logits, batch)[:size], math.log(logits.shape[-1])))
     return (1 - lambda_) * remaining_loss(logits, batch, size) - lambda_ * forgotten
 
 
@@ -36,4 +39,4 @@ def neggrad_plus(task: Task) -> Unlearned:
         batches = paired_batches(rows, task.after.rows(client=client), steps, size, generator)
         return take_steps(task, _objective, weights, batches, hyper, generator)[0]
 
-    return repair(task, in_turn(task, step), ROUNDS)
+    return repair(task, in_turn(task, step), ROUNDS, learning_rate=gentle_rate(task))

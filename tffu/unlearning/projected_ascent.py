@@ -12,14 +12,14 @@ from tffu.federated.rules import Batch, Step
 from tffu.models.model import Model
 from tffu.models.network import Network, Weights
 from tffu.unlearning.protocol import Task, Unlearned
-from tffu.unlearning.repairing import repair
-from tffu.unlearning.stepping import clipped, in_turn, minibatches, take_steps
+from tffu.unlearning.repairing import gentle_rate, repair
+from tffu.unlearning.stepping import in_turn, minibatches, normalized, take_steps
 
-STEPS, LEARNING_RATE, ROUNDS = 30, 0.03, 3
+STEPS, LEARNING_RATE, ROUNDS = 30, 0.05, 3
 _RANDOM_MODELS = 10
 
 
-@clipped
+@normalized
 @rules.descend
 def _ascent(logits: tf.Tensor, batch: Batch) -> tf.Tensor:
     """It stops once the batch is predicted no better than by chance."""
@@ -60,4 +60,4 @@ def projected_ascent(task: Task) -> Unlearned:
         batches = minibatches(rows, task.steps_for(rows, STEPS), size, generator)
         return take_steps(task, _projected, reference, batches, hyper, generator)[0]
 
-    return repair(task, in_turn(task, step), ROUNDS)
+    return repair(task, in_turn(task, step), ROUNDS, learning_rate=gentle_rate(task))

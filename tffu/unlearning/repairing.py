@@ -42,6 +42,11 @@ def repair(
     )
 
 
+def gentle_rate(task: Task) -> float:
+    """A learning rate for repair. At the run's own, a disturbed model can overshoot or diverge."""
+    return 0.3 * task.settings.learning_rate
+
+
 def shortened(settings: Training, federation: Federation, share: float) -> Algorithm:
     """FedAvg in which each client stops after `share` of its steps, rounded up."""
     whole = dealer(settings, federation)

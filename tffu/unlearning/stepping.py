@@ -15,7 +15,6 @@ from tffu.models.model import Model
 from tffu.models.network import Network, Weights
 from tffu.unlearning.protocol import Task, Unlearned, check_finite
 
-_LONGEST_GRADIENT = 5.0
 # (the server's weights, the client's id, its rows to forget, randomness) -> the client's new weights
 ClientStep = Callable[[Weights, str, np.ndarray, np.random.Generator], Weights]
 
@@ -44,14 +43,15 @@ def remaining_loss(logits: tf.Tensor, batch: Batch, size: tf.Tensor | int) -> tf
     return masked_mean(row_losses(logits, batch)[size:], batch.mask[size:])
 
 
-def clipped(rule: Rule) -> Rule:
-    """For ascent, whose gradients grow without bound."""
+def normalized(rule: Rule) -> Rule:
+    """Gradients of length 1. Those of ascent vanish on confident rows, and then grow without bound."""
 
-    def clipping(network: Network, weights: Weights, batch: Batch) -> Step:
+    def scaled(network: Network, weights: Weights, batch: Batch) -> Step:
         step = rule(network, weights, batch)
-        return step._replace(gradients=tf.clip_by_global_norm(list(step.gradients), _LONGEST_GRADIENT)[0])
+        length = tf.linalg.global_norm(step.gradients) + 1e-12
+        return step._replace(gradients=[gradient / length for gradient in step.gradients])
 
-    return clipping
+    return scaled
 
 
 def take_steps(

@@ -1,0 +1,165 @@
+import dataclasses
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+from support import gap, waves
+
+import tffu
+from tffu.data import Role, backdoor
+from tffu.evidence.distance import share_closed
+from tffu.unlearning import Unlearned, edits
+from tffu.unlearning.moments import probe_of
+
+APPROXIMATE = ["realign", "kl", "finetune", "neggrad-plus", "projected-ascent", "federaser", "not"]
+
+
+def scrambled(run, mask):
+    """The run, with other values in the rows under `mask`."""
+    federation = run.federation
+    features = federation.dataset.features.copy()
+    features[mask] = features[mask] * -3 + 1
+    dataset = dataclasses.replace(federation.dataset, features=features)
+    return dataclasses.replace(run, data=dataclasses.replace(federation, dataset=dataset))
+
+
+def closed(run, result, **request):
+    rows, federation = result.federation.rows(Role.FORGOTTEN), run.federation
+    retrained = [tffu.forget(run, method="retrain", seed=seed, **request).model for seed in (1, 2)]
+    unlearned, original, *others = (one.on(federation, rows) for one in (result.model, run.model, *retrained))
+    return share_closed(unlearned, original, others)
+
+
+@pytest.mark.parametrize("request_", [{"client": "d"}, {"class_": "y"}])
+def test_the_default_lands_near_retraining_and_keeps_the_rest(run, request_):
+    result = tffu.forget(run, **request_)
+    assert closed(run, result, **request_) > 0.75
+    rest = result.federation.rows(Role.TEST)
+    assert result.summary()["test_accuracy"] >= run.model.accuracy(run.federation, rest) - 0.02
+
+
+def test_the_default_does_not_mark_out_rows_that_left_no_trace(run):
+    for rounds in (None, 0):
+        result = tffu.forget(run, client="a", fraction=0.3, repair_rounds=rounds)
+        assert result.summary()["forget_accuracy"] > 0.93
+
+
+@pytest.mark.parametrize("rounds", [None, 0])
+def test_the_default_removes_a_backdoor(frame, train, rounds):
+    run = train(frame.query("client != 'd'")[[*"rstpq", "id", "client", "label"]], backdoor="a")
+    result = tffu.forget(run, backdoored=True, repair_rounds=rounds)
+    success = [backdoor.success(one.model, run.federation, run.settings.backdoor) for one in (run, result)]
+    assert success[0] > 0.8 and success[1] < 0.2
+
+
+@pytest.mark.parametrize("method", APPROXIMATE)
+def test_no_method_reads_test_rows_or_rows_forgotten_earlier(run, method):
+    first = tffu.forget(run, client="b", class_="x", method="none")
+    first.attachments = run.attachments
+    hidden = np.isin(first.federation.role, (Role.TEST, Role.FORGOTTEN, Role.WITHDRAWN))
+    results = [
+        tffu.forget(own, client="b", class_="y", method=method) for own in (first, scrambled(first, hidden))
+    ]
+    assert gap(*(result.model.weights for result in results)) == 0
+    assert gap(results[0].model.weights, run.model.weights) > 1e-3
+
+
+@pytest.mark.parametrize("method, request_", [("kl", {}), ("realign", {}), ("realign", {"class_": "x"})])
+def test_without_repair_no_other_client_takes_part(run, method, request_):
+    others = scrambled(run, run.federation.client != 0)
+    results = [
+        tffu.forget(own, client="a", method=method, repair_rounds=0, **request_) for own in (run, others)
+    ]
+    assert gap(*(result.model.weights for result in results)) == 0
+
+
+@pytest.mark.parametrize("method", ["neggrad-plus", "projected-ascent"])
+def test_ascent_unlearns_the_rows(run, method):
+    result = tffu.forget(run, client="d", method=method, repair_rounds=0, steps=100, learning_rate=0.05)
+    assert (
+        result.summary()["forget_accuracy"]
+        < 0.5
+        < run.model.accuracy(run.federation, run.federation.rows(client="d"))
+    )
+
+
+def test_not_negates_the_first_kernel_alone(run):
+    result = tffu.forget(run, client="d", method="not", repair_rounds=0)
+    assert gap(result.model.weights, [-run.model.weights[0], *run.model.weights[1:]]) == 0
+
+
+def test_federaser_replays_without_the_client_and_needs_history(run, frame, train):
+    result = tffu.forget(run, client="d", method="federaser", steps=60)
+    assert closed(run, result, client="d") > 0.75 and result.summary()["test_accuracy"] > 0.9
+    with pytest.raises(tffu.InputError, match="--keep-history"):
+        tffu.forget(train(frame, rounds=1), client="d", method="federaser")
+
+
+def test_retraining_leaves_no_trace_in_weights_or_preprocessing(frame, train):
+    other = frame.assign(p=frame["p"].mask(frame["client"] == "d", frame["q"] * 100))
+    first, second = (
+        tffu.forget(train(own, rounds=3), client="d", method="retrain") for own in (frame, other)
+    )
+    assert first.original.model.encoder != second.original.model.encoder
+    assert first.model.encoder == second.model.encoder
+    assert gap(first.model.weights, second.model.weights) == 0
+
+
+def test_later_training_leaves_forgotten_rows_out(run):
+    result = tffu.forget(run, client="d")
+    changed = scrambled(result, result.federation.client == 3)
+    assert gap(*(tffu.train(from_=own, rounds=2).model.weights for own in (result, changed))) == 0
+
+
+def test_a_method_from_outside_the_package_plugs_in(run, tmp_path, monkeypatch):
+    (tmp_path / "own_method.py").write_text(
+        "from tffu.unlearning import Unlearned, repair\n"
+        "def shrink(task):\n"
+        "    shrunk = task.model.with_weights([weight / 2 for weight in task.model.weights])\n"
+        "    return repair(task, Unlearned(shrunk, details={'seen': len(task.rows)}))\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    result = tffu.forget(run, client="d", method="own_method:shrink")
+    assert gap(result.model.weights, [weight / 2 for weight in run.model.weights]) == 0
+    assert result.deletions[-1]["seen"] == len(run.federation.rows(client="d"))
+    repaired = tffu.forget(run, client="d", method="own_method:shrink", repair_rounds=2)
+    assert repaired.summary()["transfers"] == 2 * 2 * 3 + 3
+    assert tffu.forget(run, client="d", method=lambda task: task.model).model is run.model
+    with pytest.raises(tffu.InputError, match="must return"):
+        tffu.forget(run, client="d", method=lambda task: Unlearned(task.model.weights))
+
+
+def convolutional():
+    body = [layers.Conv1D(8, 5), layers.BatchNormalization(momentum=0.5), layers.ReLU(), layers.Dropout(0.1)]
+    head = [layers.GlobalAveragePooling1D(), layers.Dense(16, trainable=False), layers.Dense(3, "softmax")]
+    return tf.keras.Sequential([layers.Input((24, 2)), *body, *head])
+
+
+def recurrent():
+    return tf.keras.Sequential([layers.Input((24, 2)), layers.LSTM(12), layers.Dense(1, "sigmoid")])
+
+
+@pytest.mark.parametrize("build, classes", [(convolutional, 3), (recurrent, 2)])
+def test_the_default_suits_other_keras_models(build, classes):
+    data = waves(480, classes=classes)
+    run = tffu.train(
+        data, model=build, clients=3, rounds=12, learning_rate=0.3, engine="direct", eval_every=0
+    )
+    result = tffu.forget(run, client=0, fraction=0.5)
+    assert min(result.summary()[f"{rows}_accuracy"] for rows in ("test", "forget")) > 0.9
+    network = run.model.network
+    for at in set(range(len(network.specs))) - {*network.trainable, *network.statistics}:
+        assert np.array_equal(result.model.weights[at], run.model.weights[at])
+
+
+def test_a_direction_that_only_forgotten_rows_use_is_cut_and_the_others_are_kept():
+    run = tffu.train(waves(60), model="har-cnn", clients=2, rounds=0, engine="direct")
+    probe, weights = probe_of(run.model.network), run.model.weights
+    remaining = np.float32(np.random.default_rng(0).normal(size=(200, 24, 2)) * [1, 0])
+    forgotten = remaining + np.float32([0, 3]) * remaining[::-1, :, :1]
+    moments = [probe.moments(weights, x) for x in (remaining, forgotten)]
+    np.testing.assert_allclose(np.diag(moments[1][0]), [1, 9] * 5 + [1], rtol=0.15)
+    kernel = edits.without_own_directions(probe, weights, *moments, odds=0.02)[0]
+    np.testing.assert_allclose(kernel[:, 0], weights[0][:, 0], atol=0.02)
+    np.testing.assert_allclose(kernel[:, 1], 0, atol=0.005)
