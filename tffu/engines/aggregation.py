@@ -15,8 +15,9 @@ _WEIGHTED, _UNWEIGHTED = (
     tff.aggregators.WeightedAggregationFactory,
     tff.aggregators.UnweightedAggregationFactory,
 )
+_PROBE_LENGTH, _CLIENTS = 64, 4
 # Enough for a sum to stand out of noise of up to 16 times the clipping norm.
-_PROBE_CLIENTS, _PROBE_LENGTH = 256, 64
+_CLIENTS_UNDER_NOISE = 256
 
 
 def averaging(factory: Any, network: Network) -> tff.templates.AggregationProcess:
@@ -39,6 +40,16 @@ def _averaging(factory: Any, network: Network) -> tff.templates.AggregationProce
     return _created(factory, tff.types.tensorflow_to_type(specs))
 
 
+def flattened(computation: tff.Computation) -> tff.Computation:
+    """The same computation with its inner calls inlined. Protobuf reads no more than 100 levels."""
+    block = tff.framework.to_call_dominant(computation.to_building_block())
+    return tff.framework.ConcreteComputation(
+        computation_proto=block.proto,
+        context_stack=tff.framework.get_context_stack(),
+        annotated_type=computation.type_signature,
+    )
+
+
 def _created(factory: Any, value_type: tff.Type) -> tff.templates.AggregationProcess:
     return factory.create(value_type, *[tff.TensorType(np.float32)] * isinstance(factory, _WEIGHTED))
 
@@ -48,14 +59,15 @@ def _sums(factory: Any) -> bool:
     if isinstance(factory, tff.aggregators.MeanFactory | tff.aggregators.UnweightedMeanFactory):
         return False
     process = _created(factory, tff.to_type([tff.TensorType(np.float32, [_PROBE_LENGTH])]))
-    weights = [[np.float32(1)] * _PROBE_CLIENTS] * process.is_weighted
 
-    def response(size: float) -> np.ndarray:
+    def response(size: float, clients: int) -> np.ndarray:
         update = [np.float32([size] + [0] * (_PROBE_LENGTH - 1))]
+        weights = [[np.float32(1)] * clients] * process.is_weighted
         with in_process():
-            return process.next(process.initialize(), [update] * _PROBE_CLIENTS, *weights).result[0]
+            return process.next(process.initialize(), [update] * clients, *weights).result[0]
 
-    noise = float(response(0).std())
+    clients = _CLIENTS_UNDER_NOISE if response(0, _CLIENTS).std() > 1e-6 else _CLIENTS
+    least = 16 * float(response(0, clients).std()) / clients
     # A small update escapes clipping, and a larger one rounding.
-    sizes = {max(size, 16 * noise / _PROBE_CLIENTS) for size in (1e-4, 1e-1)}
-    return any(response(size)[0] > 0.75 * _PROBE_CLIENTS * size for size in sizes)
+    sizes = {max(size, least) for size in (1e-4, 1e-1)}
+    return any(response(size, clients)[0] > 0.75 * clients * size for size in sizes)

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tffu.engines.aggregation import averaging
+from tffu.engines.aggregation import averaging, flattened
 from tffu.engines.context import in_process
 from tffu.engines.direct import CLIENT_SPEC, Outcome, Round, State
 from tffu.federated import fedavg
@@ -78,7 +78,7 @@ def fedavg_process(
         if aggregation is not None:
             deltas = tff.federated_map(_computation(lambda report: list(report.delta)), reports)
             weight = (reports.weight,) if aggregation.is_weighted else ()
-            aggregated = aggregation.next(state.aggregator, deltas, *weight)
+            aggregated = flattened(aggregation.next)(state.aggregator, deltas, *weight)
             aggregator_state, delta = aggregated.state, aggregated.result
         finished = tff.federated_map(finish, (state.server, total, delta, rate))
         state = tff.federated_zip(State(finished[0], aggregator_state))
@@ -96,7 +96,7 @@ def fedavg_round(algorithm: FedAvg, work_type: WorkType, keep_reports: bool, agg
     process = fedavg_process(algorithm, work_type, aggregator, keep_reports)
 
     def next_(*arguments: Any) -> Outcome:
-        with in_process():
+        with in_process(numpy=False):
             return process.next(*arguments)
 
     return next_

@@ -85,7 +85,7 @@ PRESETS = {
 }
 OWN_MODEL = Preset(30, 0.05, "average", steps=600)
 VERTICAL = {
-    "split": Preset(8, 0.05, "average", steps=3000),
+    "split": Preset(16, 0.02, "average", steps=6000),
     "average": Preset(10, 0.05, "average", steps=3000),
 }
 MAX_DEFAULT_ROUNDS = 400

@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tffu.data import Federation, Role
-from tffu.engines.settings import device_of, engine_of, resolve
+from tffu.engines.settings import device_of, engine_of
 from tffu.errors import InputError
 from tffu.models.model import Model
+from tffu.models.parties import remaining
 from tffu.options.base import sort_into
 from tffu.options.forgetting import Forgetting, Request
 from tffu.runs.folder import check_free
@@ -103,8 +104,9 @@ def recorded(task: Task, text: str, method: str, unlearned: Unlearned, seconds: 
     }
     changes = {"deletions": (*task.run.deletions, deletion), **unlearned.changes}
     if task.run.settings.parties:  # the parties and their networks follow the columns that are left
-        changes["settings"] = resolve(changes.get("settings", task.run.settings), model.encoder)
-        results["parties"] = changes["settings"].parties
+        results["parties"] = remaining(task.run.settings.parties, model.encoder)
+        settings = changes.get("settings", task.run.settings)
+        changes["settings"] = dataclasses.replace(settings, model=model.blueprint, parties=results["parties"])
     return task.run.successor(model, after.with_encoder(model.encoder), results, **changes)
 
 
