@@ -126,7 +126,7 @@ def _check(name: str, measure: Measure, at: int) -> Check:
     noise = 2 * _deviation(values[RETRAINED])
     low, high = resampling.interval(resampled[at] - resampled[RETRAINED].mean(axis=0))
     gap = float(values[at] - values[RETRAINED].mean())
-    return Check(name, gap, low, high, max(verdict.MARGINS[name], noise), noise, *_MEANINGS[name])
+    return Check(name, gap, low, high, verdict.widened(verdict.MARGINS[name], noise), noise, *_MEANINGS[name])
 
 
 def _distances(seen: Seen) -> tuple[Measure, list[Check]]:
@@ -138,7 +138,8 @@ def _distances(seen: Seen) -> tuple[Measure, list[Check]]:
     # seeds can agree by chance, so the allowance is never less than their spread itself.
     shared = (len(seeds) - 1) / max(1, len(seeds) - 2)
     noise = max(2 * shared * _deviation(seeds), float(seeds.mean()))
-    margin = max(verdict.SHARE_LEFT * float(excess.values[ORIGINAL]), verdict.SMALLEST_DISTANCE, noise)
+    margin = max(verdict.SHARE_LEFT * float(excess.values[ORIGINAL]), verdict.SMALLEST_DISTANCE)
+    margin = verdict.widened(margin, noise)
     belief = np.array([metrics.true_class(each, seen.y).mean() for each in seen.probabilities])
     lead = belief - belief[RETRAINED].mean()
     checks = []

@@ -76,6 +76,11 @@ class Check(NamedTuple):
         }
 
 
+def widened(margin: float, noise: float) -> float:
+    """Room for retraining's own variation, but never so much that an erratic retraining excuses anything."""
+    return min(max(margin, noise), 2 * margin)
+
+
 def traces(checks: Sequence[Check]) -> list[Check]:
     """The checks that show a memory of the forgotten data. The original can be told apart if it has any."""
     return [check for check in checks if check.outcome == NOT_FORGOTTEN]

@@ -36,7 +36,7 @@ def audit(run: RunLike, *, progress: bool = False, **options: Any) -> Audit:
     retrains, shadows = _orders(run, original, case, auditing)
     is_exact = run.model.blueprint.name == exact.NAME
     orders = shadows + ([] if is_exact else retrains)
-    with display.bar("reference models", len(orders), progress, unit="model") as bar:
+    with display.bar("reference models", len(orders), progress, unit="model", leave=False) as bar:
         trained = references.obtain(orders, original, auditing, bar.update)
     retrained = [references.train(retrains[0])] if is_exact else trained[len(shadows) :]
     findings = examine(
