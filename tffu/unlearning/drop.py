@@ -29,7 +29,8 @@ def drop(task: Task) -> Unlearned:
     encoder = task.after.encoder
     narrowed = resolve(task.settings, encoder)
     model = Model(narrowed.model, encoder, ())
-    network, weights = model.network, {}
+    network = model.network
+    weights: dict[int, tf.Tensor] = {}
     new_parts = parts_of(network) if task.settings.vertical == "split" else [_whole(network)]
     for new, (old, kept) in zip(new_parts, _staying(task), strict=True):
         own = list(own_weights(old, task.model.weights))

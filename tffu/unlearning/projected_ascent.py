@@ -21,7 +21,7 @@ _RANDOM_MODELS = 10
 
 @normalized
 @rules.descend
-def _ascent(logits: tf.Tensor, batch: Batch) -> tf.Tensor:
+def ascent(logits: tf.Tensor, batch: Batch) -> tf.Tensor:
     """It stops once the batch is predicted no better than by chance."""
     hits = tf.cast(tf.argmax(logits, 1, tf.int32) == tf.cast(batch.rows["y"], tf.int32), tf.float32)
     above_chance = tf.cast(tf.reduce_mean(hits) > 1 / logits.shape[-1], tf.float32)
@@ -29,7 +29,7 @@ def _ascent(logits: tf.Tensor, batch: Batch) -> tf.Tensor:
 
 
 def _projected(network: Network, weights: Weights, batch: Batch) -> Step:
-    step, rate = _ascent(network, weights, batch), batch.hyper["learning_rate"]
+    step, rate = ascent(network, weights, batch), batch.hyper["learning_rate"]
     offsets = [weights[at] - batch.anchor[at] for at in network.trainable]
     wanted = [offset - rate * gradient for offset, gradient in zip(offsets, step.gradients)]
     allowed = tf.clip_by_global_norm(wanted, batch.hyper["radius"])[0]

@@ -26,6 +26,7 @@ class Task:
     request: Request
     options: Forgetting
     on_round: Callable[[Fit], None] | None = None  # pass it to `fit` to move the progress bar
+    standing: tuple[dict[str, Any], ...] = ()  # what the request covers among rows that come later
 
     @property
     def model(self) -> Model:

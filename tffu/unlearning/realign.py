@@ -15,7 +15,7 @@ from tffu.models.network import Network, Weights
 from tffu.unlearning import targets
 from tffu.unlearning.moments import damped, probe_of
 from tffu.unlearning.protocol import Task, Unlearned
-from tffu.unlearning.repairing import gentle_rate, repair
+from tffu.unlearning.repairing import repair_briefly
 from tffu.unlearning.stepping import in_turn, paired_batches, sample, take_steps
 
 LAMBDA, STEPS, LEARNING_RATE, ROUNDS = 0.5, 60, 1.0, 2
@@ -23,7 +23,6 @@ _BATCH, _STEPS_BETWEEN_CHECKS, _PASSES = 32, 10, 2
 _CLOSE_ENOUGH, _LEAST_PROGRESS = 0.02, 0.9  # in nats, and as a ratio of successive losses
 _DAMPING = 1e-2
 _FLATTEST = 1e-2  # keeps a step finite where the slope vanishes
-_REPAIR_WORK = 0.004  # of all the run's steps, in each round
 
 
 def _rule(network: Network, weights: Weights, batch: Batch) -> Step:
@@ -49,7 +48,7 @@ def _rule(network: Network, weights: Weights, batch: Batch) -> Step:
 
 def realign(task: Task) -> Unlearned:
     alone = task.options.repair_rounds == 0
-    aim = targets.aim(task, alone, task.generator())
+    aim = targets.aim(task, alone)
     hyper = {f"inverse_{at}": np.linalg.inv(damped(own, _DAMPING)) for at, own in enumerate(aim.moments)}
     hyper["lambda"] = task.option("lambda_", LAMBDA)
     wanted = np.zeros((len(task.before.y), len(task.model.classes)), np.float32)
@@ -73,4 +72,4 @@ def realign(task: Task) -> Unlearned:
     stepped = in_turn(task, step, aim.start)
     details = {**stepped.details, "steps": sum(taken), "trust": aim.trust}
     stepped = Unlearned(stepped.model, stepped.transfers + aim.transfers, details)
-    return repair(task, stepped, ROUNDS, _REPAIR_WORK * task.settings.rounds, learning_rate=gentle_rate(task))
+    return repair_briefly(task, stepped, ROUNDS)

@@ -14,6 +14,7 @@ from tffu.unlearning.protocol import Task, Unlearned, transfers_of
 
 # A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
 PLAIN_AVERAGE = {"server_optimizer": "average", "server_learning_rate": 1.0}
+_BRIEF = 0.004
 
 
 def repair(
@@ -40,6 +41,12 @@ def repair(
         transfers=unlearned.transfers + transfers_of(fitted),
         details={**unlearned.details, "repair_rounds": rounds},
     )
+
+
+def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
+    """Gentle rounds, each cut to a fixed share of all the steps that the run took."""
+    share = _BRIEF * task.settings.rounds
+    return repair(task, unlearned, rounds, share, learning_rate=gentle_rate(task))
 
 
 def gentle_rate(task: Task) -> float:

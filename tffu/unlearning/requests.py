@@ -23,6 +23,7 @@ class Selection(NamedTuple):
     rows: np.ndarray  # positions of the training rows to forget
     after: Federation  # with those FORGOTTEN, and the held-out rows that the request covers WITHDRAWN
     text: str  # the request in plain words
+    standing: tuple[dict[str, Any], ...] = ()  # what it covers among rows that come later; see `extend`
 
 
 class _Scope(NamedTuple):
@@ -30,6 +31,7 @@ class _Scope(NamedTuple):
     text: str
     # The clients whose erased rows this request accounts for.
     accounts_for: Iterable[int] = ()
+    standing: dict[str, Any] | None = None
 
 
 def select(run: Run, federation: Federation, request: Request, seed: int) -> Selection:
@@ -59,7 +61,10 @@ def select(run: Run, federation: Federation, request: Request, seed: int) -> Sel
     if len(left) < 2:
         rest = f"only the class {federation.classes[left[0]]!r}" if len(left) else "no training rows"
         raise InputError(f"Forgetting {text} would leave {rest}. Delete the run instead.")
-    return Selection(rows, federation.with_roles(role), text)
+    standing = [scope.standing for scope in scopes if scope.standing]
+    if federation.dataset.layout.get("keyed"):  # the same id with other values is the same row
+        standing.append({"ids": hashing.of_text(federation.dataset.rows["name"].iloc[covered]).tolist()})
+    return Selection(rows, federation.with_roles(role), text, tuple(standing))
 
 
 def _columns(run: Run, federation: Federation, request: Request) -> Selection:
@@ -81,20 +86,26 @@ def _scope(federation: Federation, request: Request, seed: int) -> _Scope:
         return _listed(federation, request.rows, rows, whose, owners)
 
     text = f"the rows{whose}"
+    standing: dict[str, Any] = {"client": [federation.clients[at] for at in owners]} if whose else {}
     if request.class_ is not None:
         classes = sorted({federation.class_index(label) for label in request.class_})
         rows = rows[np.isin(federation.y[rows], classes)]
-        text += f" in class {_some(federation.classes[at] for at in classes)}"
+        standing["class"] = [federation.classes[at] for at in classes]
+        text += f" in class {_some(standing['class'])}"
     if request.since is not None or request.until is not None:
         rows = _within(federation, rows, request.since, request.until)
-        text += "".join(f" {word} {when}" for word in ("since", "until") if (when := getattr(request, word)))
+        span = {
+            word: str(when) for word in ("since", "until") if (when := getattr(request, word)) is not None
+        }
+        standing |= span
+        text += "".join(f" {word} {when}" for word, when in span.items())
     if request.fraction not in (None, 1):
         drawn = _draw(federation, rows[federation.role[rows] == Role.TRAIN], request.fraction, seed)
         return _Scope(drawn, f"a random {100 * request.fraction:g}% of {text}")
     if request.given().keys() <= {"client", "fraction"}:
-        return _Scope(rows, f"all {text}", owners)
+        return _Scope(rows, f"all {text}", owners, standing or None)
     # An erased row's class and time are unknown. If rows that match remain, it went for another reason.
-    return _Scope(rows, text, () if np.any(federation.role[rows] == Role.TRAIN) else owners)
+    return _Scope(rows, text, () if np.any(federation.role[rows] == Role.TRAIN) else owners, standing)
 
 
 def _within(federation: Federation, rows: np.ndarray, since: object, until: object) -> np.ndarray:

@@ -1,9 +1,11 @@
 """A cheap stand-in for the retrained model, fitted to the remaining rows by federated sums.
 
-Ridge classifiers vote, each on the features of another body of the same architecture.
+Ridge classifiers vote, each on the features of its own body. The model's features are good, but the
+forgotten rows shaped them. An untrained body's are poorer, and owe those rows nothing.
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -16,24 +18,30 @@ _RIDGE = 5e-3
 _SHARPNESS = np.geomspace(1, 100, 21)
 _IMPOSSIBLE = -1e3
 
-Scores = Callable[[np.ndarray], np.ndarray]
+
+class Opinion(NamedTuple):
+    scores: np.ndarray  # [rows, classes]: near 1 for the predicted class, and near 0 for the others
+    leverage: np.ndarray  # high for a row unlike those that were fitted
 
 
-def fit_scores(
+Voter = Callable[[np.ndarray], Opinion]
+
+
+def fit_stand_in(
     probe: Probe, bodies: Sequence[Weights], x: np.ndarray, y: np.ndarray, generator: np.random.Generator
-) -> Scores:
-    """A function from rows to class scores, near 1 for the predicted class and near 0 for the others."""
+) -> Voter:
     labels = np.eye(probe.network.classes, dtype=np.float32)[y]
     voters = [(body, _ridge(probe.features(body, x), labels, generator)) for body in bodies]
 
-    def scores(rows: np.ndarray) -> np.ndarray:
-        votes = np.mean([voter(probe.features(body, rows)) for body, voter in voters], axis=0)
-        return np.where(labels.any(axis=0), votes, _IMPOSSIBLE)
+    def vote(rows: np.ndarray) -> Opinion:
+        opinions = [voter(probe.features(body, rows)) for body, voter in voters]
+        scores, leverage = (np.mean(parts, axis=0) for parts in zip(*opinions))
+        return Opinion(np.where(labels.any(axis=0), scores, _IMPOSSIBLE), leverage)
 
-    return scores
+    return vote
 
 
-def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> Scores:
+def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> Voter:
     center, deviation = features.mean(axis=0), features.std(axis=0)
     # Features that barely vary are not blown up, and a row's length comes to about 1.
     scale = deviation + (0.3 * deviation.mean() or 1)
@@ -46,8 +54,14 @@ def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Genera
 
     hidden = units(features)
     gram = damped((hidden.T @ hidden).astype(np.float64), _RIDGE)
-    weights = linalg.cho_solve(linalg.cho_factor(gram), hidden.T @ labels).astype(np.float32)
-    return lambda rows: units(rows) @ weights
+    factor = linalg.cholesky(gram, lower=True).astype(np.float32)
+    weights = linalg.solve_triangular(factor, hidden.T @ labels, lower=True)
+
+    def vote(rows: np.ndarray) -> Opinion:
+        whitened = linalg.solve_triangular(factor, units(rows).T, lower=True).T
+        return Opinion(whitened @ weights, np.square(whitened).sum(axis=1))
+
+    return vote
 
 
 def sharpness(scores: np.ndarray, probabilities: np.ndarray) -> float:

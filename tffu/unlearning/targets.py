@@ -1,4 +1,9 @@
-"""What a retrained model would say of the forgotten rows, estimated without retraining."""
+"""What a retrained model would say of the forgotten rows, estimated without retraining.
+
+Three opinions are pooled: a stand-in fitted to the remaining rows (see `stand_in`); a copy of the model
+that is pushed off the forgotten rows and let spring back; and, as far as the stand-in is too weak to be
+trusted, the model's own predictions for rows that it never saw.
+"""
 
 import dataclasses
 import math
@@ -8,20 +13,22 @@ import numpy as np
 from scipy import special
 
 from tffu.data import Role
-from tffu.engines.fitting import fit
 from tffu.models import metrics
 from tffu.models.model import Model
 from tffu.models.network import Weights
+from tffu.options.forgetting import Forgetting
 from tffu.unlearning import edits, stand_in
 from tffu.unlearning.moments import probe_of
-from tffu.unlearning.protocol import Task, transfers_of
-from tffu.unlearning.repairing import shortened
-from tffu.unlearning.stepping import sample
+from tffu.unlearning.projected_ascent import ascent
+from tffu.unlearning.protocol import Task, Unlearned
+from tffu.unlearning.repairing import repair_briefly
+from tffu.unlearning.stepping import in_turn, minibatches, sample, take_steps
 
 # Rows read across the federation, however large it is.
 _STAND_IN_ROWS, _MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 2500, 512, 128, 256
-# The scout gets this share of the run's steps, in rounds cut to at most this share of their length.
-_SCOUT_WORK, _SCOUT_STEPS = 0.012, 0.25
+_PUSHES, _PUSH_LENGTH, _PUSH_ROWS, _REBOUND_ROUNDS = 30, 0.05, 32, 3
+_FAMILIAR = 1.25  # the forgotten rows' leverage over that of reserved rows, up to which no rebound is made
+_REBOUND_WEIGHT = 0.45  # under half, so that a backdoor which springs back is outvoted
 
 
 class Aim(NamedTuple):
@@ -32,14 +39,16 @@ class Aim(NamedTuple):
     transfers: int
 
 
-def aim(task: Task, alone: bool, generator: np.random.Generator) -> Aim:
+def aim(task: Task, alone: bool) -> Aim:
     """With `alone`, only the requesting clients' rows are read."""
-    model, before, after = task.model, task.before, task.after
+    model, before, generator = task.model, task.before, task.generator()
     probe, x, y = probe_of(model.network), before.x, before.y
-    gone = np.bincount(y[after.rows()], minlength=len(model.classes)) == 0
+    gone = np.bincount(y[task.after.rows()], minlength=len(model.classes)) == 0
     requesting = np.isin(before.client, before.client[task.rows])
     taking_part = requesting | (not alone)
-    remaining = sample(np.flatnonzero(taking_part & (after.role == Role.TRAIN)), _STAND_IN_ROWS, generator)
+    remaining = sample(
+        np.flatnonzero(taking_part & (task.after.role == Role.TRAIN)), _STAND_IN_ROWS, generator
+    )
     forgotten = x[sample(task.rows, _FEW_ROWS, generator)]
     start = model.with_weights(edits.silenced(probe, model.weights, gone))
     unseen = _paired(start, task, np.flatnonzero(requesting & (before.role == Role.RESERVED)), gone)
@@ -47,40 +56,49 @@ def aim(task: Task, alone: bool, generator: np.random.Generator) -> Aim:
         return Aim(start, unseen, probe.moments(model.weights, forgotten), 0.0, 0)
 
     def edited(body: Weights, kept: list[np.ndarray]) -> Weights:
-        odds = len(task.rows) / len(after.rows())
+        odds = len(task.rows) / len(task.after.rows())
         lost = probe.moments(body, forgotten, body_only=True)
         return edits.without_own_directions(probe, body, kept, lost, odds)
 
-    newcomers, transfers = _newcomers(task, alone)
     moments = probe.moments(start.weights, x[remaining[:_MOMENT_ROWS]])
-    few = x[remaining[:_FEW_ROWS]]
-    bodies = [edited(start.weights, moments)]
-    bodies += [edited(body, probe.moments(body, few, body_only=True)) for body in newcomers]
-    scores = stand_in.fit_scores(probe, bodies, x[remaining], y[remaining], generator)
+    fresh = model.blueprint.fresh_weights(model.network, task.seed)
+    bodies = [
+        edited(start.weights, moments),
+        edited(fresh, probe.moments(fresh, x[remaining[:_FEW_ROWS]], body_only=True)),
+    ]
+    vote = stand_in.fit_stand_in(probe, bodies, x[remaining], y[remaining], generator)
+    transfers = len(bodies) * _messages(model, moments) * len(np.unique(before.client[remaining]))
 
     judges = sample(_judges(task, taking_part, alone, gone, remaining), _RESERVED_ROWS, generator)
-    judged, own = scores(x[judges]), start.probabilities(x[judges])
-    guessed = special.softmax(stand_in.sharpness(judged, own) * scores(x[task.rows]), axis=1)
-    trust = _trust(_error(judged, y[judges]) - _error(own, y[judges]), _error(guessed, y[task.rows]))
-    # Of a class that is gone, the model's own second choice says as much as the stand-in.
-    weight = np.where(gone[y[task.rows]], trust / 2, trust)[:, None]
+    usual, asked, own = vote(x[judges]), vote(x[task.rows]), start.probabilities(x[judges])
+    guessed = special.softmax(stand_in.sharpness(usual.scores, own) * asked.scores, axis=1)
+    handicap = _error(usual.scores, y[judges]) - _error(own, y[judges])
+    trust = _trust(handicap, _error(guessed, y[task.rows]))
     start = model.with_weights(
         [old if new is old else old + trust * (new - old) for old, new in zip(start.weights, bodies[0])]
     )
-    transfers += _messages(task, bodies, moments) * len(np.unique(before.client[remaining]))
-    return Aim(start, weight * guessed + (1 - weight) * unseen, moments, trust, transfers)
+    # The push disturbs any rows, so it counts only as far as these are unlike the ones that remain.
+    novelty = np.median(asked.leverage) / (np.median(usual.leverage) or 1)
+    if not alone and novelty > _FAMILIAR and not gone[y[task.rows]].all():
+        rebound = _rebound(task, start)
+        guessed += (
+            _REBOUND_WEIGHT * min(novelty - 1, 1) * (rebound.model.probabilities(x[task.rows]) - guessed)
+        )
+        transfers += rebound.transfers
+    # Of a class that is gone, the model's own second choice says as much as the stand-in.
+    share = np.where(gone[y[task.rows]], trust / 2, trust)[:, None]
+    return Aim(start, share * guessed + (1 - share) * unseen, moments, trust, transfers)
 
 
-def _newcomers(task: Task, alone: bool) -> tuple[list[Weights], int]:
-    """Bodies that owe the forgotten rows nothing: one untrained, and a scout trained for a moment."""
-    untrained = task.model.blueprint.fresh_weights(task.model.network, task.seed ^ 1)
-    if alone:
-        return [untrained], 0
-    rounds = math.ceil(_SCOUT_WORK * task.settings.rounds / _SCOUT_STEPS)
-    settings = dataclasses.replace(task.settings, rounds=rounds)
-    algorithm = shortened(settings, task.after, _SCOUT_WORK * task.settings.rounds / rounds)
-    scout = fit(settings, task.after, algorithm=algorithm, on_round=task.on_round)
-    return [untrained, scout.model.weights], transfers_of(scout)
+def _rebound(task: Task, start: Model) -> Unlearned:
+    """Ascent loses the forgotten rows, and a short repair wins back those that the rest vouch for."""
+    task = dataclasses.replace(task, options=Forgetting(seed=task.seed, device=task.options.device))
+
+    def push(weights: Weights, client: str, rows: np.ndarray, generator: np.random.Generator) -> Weights:
+        batches = minibatches(rows, task.steps_for(rows, _PUSHES), _PUSH_ROWS, generator)
+        return take_steps(task, ascent, weights, batches, {"learning_rate": _PUSH_LENGTH}, generator)[0]
+
+    return repair_briefly(task, in_turn(task, push, start), _REBOUND_ROUNDS)
 
 
 def _judges(
@@ -112,12 +130,11 @@ def _paired(model: Model, task: Task, reserved: np.ndarray, gone: np.ndarray) ->
         own, partners = np.flatnonzero(y[task.rows] == label), offered[y[reserved] == label]
         ranks = ((np.arange(len(own)) + 0.5) * len(partners) / len(own)).astype(int)
         targets[own[np.argsort(targets[own, label])]] = partners[np.argsort(partners[:, label])[ranks]]
-    targets[:, gone] = 0
-    targets += np.where(gone, 0, 1e-30)
+    targets = np.where(gone, 0, targets + 1e-30)
     return targets / targets.sum(axis=1, keepdims=True)
 
 
-def _messages(task: Task, bodies: list[Weights], moments: list[np.ndarray]) -> int:
-    """What a client exchanges for the stand-in, in models: each body twice, and halves of symmetric sums."""
+def _messages(model: Model, moments: list[np.ndarray]) -> int:
+    """What a client exchanges for one voter, in models: its body twice, and halves of symmetric sums."""
     sums = sum(moment.size for moment in moments) / 2 + stand_in.WIDTH**2 / 2
-    return len(bodies) * (2 + math.ceil(sums / task.model.network.parameters))
+    return 2 + math.ceil(sums / model.network.parameters)
