@@ -2,10 +2,11 @@
 
 from tffu.data.dataset import Dataset
 from tffu.data.encoder import Column, Encoder
+from tffu.data.extending import extend
 from tffu.data.federation import Federation
 from tffu.data.loading import join_parties, load
 from tffu.data.reloading import load_for
-from tffu.data.restoring import extend, restore
+from tffu.data.restoring import restore
 from tffu.data.roster import Role, Roster
 from tffu.data.simulated import simulated_census, write_simulated
 from tffu.data.splitting import federate

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from tffu.runs import folder
 
 SECONDS_BETWEEN_SAVES = 2.0
 _SHARE_OF_TIME = 0.02
+_MARK = "tffu-is-writing"
 
 
 class Checkpoint:
@@ -64,8 +66,11 @@ def claimed(out: Path, resume: bool) -> Iterator[Path]:
     """
     folder.check_free(out)
     work = out.with_name(f"{out.name}.unfinished")
+    if os.path.lexists(work) and not (work / _MARK).exists() and (not work.is_dir() or any(work.iterdir())):
+        raise InputError(f"{work} is in the way, and is not tffu's. Choose another --out.")
     work.mkdir(mode=0o700, parents=True, exist_ok=True)
     lock = filelock.FileLock(work / "lock")
+    (work / _MARK).touch()
     try:
         lock.acquire(timeout=0)
     except filelock.Timeout:

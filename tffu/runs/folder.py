@@ -68,7 +68,8 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Any]]:
     manifest = _document(path, MANIFEST)
     if manifest.get("format") != FORMAT:
         raise InputError(
-            f"{path} has run format {manifest.get('format')!r}, and this tffu reads format {FORMAT}. Upgrade tffu."
+            f"{path} has run format {manifest.get('format')!r}, and this tffu reads format {FORMAT}. "
+            "Upgrade tffu."
         )
     listed = dict(manifest["files"])
     if (path / OWNER_ONLY).exists():

@@ -88,7 +88,7 @@ class Run:
     def successor(
         self, model: Model, federation: Federation, results: dict[str, Any], **changes: Any
     ) -> "Run":
-        """A new run that keeps this one's settings, deletions and ledger, and none of its weights or history."""
+        """A new run with this one's settings, deletions and ledger, and none of its weights or history."""
         kept = {"settings": self.settings, "deletions": self.deletions, "privacy": self.privacy}
         return Run(
             splitting=self.splitting,

@@ -52,7 +52,8 @@ def task_for(run: Run, request: Request, options: Forgetting) -> tuple[Task, str
     """What a method is given, and the request in plain words."""
     before = run.restored(allow_missing=True)
     selection = select(run, before, request, run.settings.seed if options.seed is None else options.seed)
-    return Task(run, before, selection.after, selection.rows, request, options), selection.text
+    task = Task(run, before, selection.after, selection.rows, request, options, standing=selection.standing)
+    return task, selection.text
 
 
 def _forget_plainly(run: Run, request: Request, options: Forgetting, progress: bool) -> Run:
@@ -102,7 +103,10 @@ def recorded(task: Task, text: str, method: str, unlearned: Unlearned, seconds: 
         **_accuracies(model, after, task.rows),
         "notes": _notes(task, method, unlearned),
     }
-    changes = {"deletions": (*task.run.deletions, deletion), **unlearned.changes}
+    changes = {
+        "deletions": (*task.run.deletions, {**deletion, "standing": list(task.standing)}),
+        **unlearned.changes,
+    }
     if task.run.settings.parties:  # the parties and their networks follow the columns that are left
         results["parties"] = remaining(task.run.settings.parties, model.encoder)
         settings = changes.get("settings", task.run.settings)

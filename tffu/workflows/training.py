@@ -146,7 +146,9 @@ def prepare_further(job: Job, earlier: Run) -> tuple[Federation, Training]:
     if job.data is not None:
         shares = {name: getattr(earlier.splitting, name) for name in {"reserve", "test_fraction"} - job.named}
         splitting = dataclasses.replace(job.splitting, **shares)
-        federation = extend(backdoor.unplanted(federation), job.data, splitting, settings.seed)
+        standing = [request for deletion in earlier.deletions for request in deletion["standing"]]
+        federation = extend(backdoor.unplanted(federation), job.data, splitting, settings.seed, standing)
+        display.tell(federation.dataset.notes, job.progress)
         federation = backdoor.planted(federation, settings.backdoor)
     return federation, resolve(settings, federation.encoder)
 
