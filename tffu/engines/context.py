@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 import tensorflow_federated as tff
 
-from tffu.engines import lowering, scheduler, tff_internals
+from tffu.engines import lowering, tff_internals
 from tffu.engines.intrinsics import Clients
 from tffu.engines.scheduler import Cohort, PerClient
 from tffu.models.stateless import restore_classes
@@ -20,10 +20,11 @@ class InProcessContext(tff.framework.SyncContext):
 
     Values at the clients are lists, as in TFF, or a `Cohort`. `default_clients` is their number
     where no argument tells it. Inside a `tf.function`, a computation becomes part of that graph.
+    Results are NumPy values, as in TFF; without `numpy` they stay tensors, on their device.
     """
 
-    def __init__(self, default_clients: int = 0) -> None:
-        self._default_clients = default_clients
+    def __init__(self, default_clients: int = 0, *, numpy: bool = True) -> None:
+        self._default_clients, self._numpy = default_clients, numpy
 
     def invoke(self, comp: Any, arg: Any) -> Any:
         # Kept on the computation: hashing one serialises it, and the lowering should die with it.
@@ -34,18 +35,18 @@ class InProcessContext(tff.framework.SyncContext):
         found: list[Clients] = []
         signature = comp.type_signature
         argument = None if signature.parameter is None else _ingest(arg, signature.parameter, found)
-        if len({clients.count for clients in found}) > 1:
-            raise ValueError(f"The arguments disagree on the number of clients: {[c.count for c in found]}.")
+        if len({clients.size for clients in found}) > 1:
+            raise ValueError(f"The arguments disagree on the number of clients: {[c.size for c in found]}.")
         clients = found[0] if found else Clients(self._default_clients)
         result = comp._tffu_lowered({lowering.CLIENTS: clients})(argument)
-        return tff_internals.to_python(_emit(result, signature.result, clients), signature.result)
+        return _emit(result, signature.result, clients, self._numpy and tf.executing_eagerly())
 
 
 @contextlib.contextmanager
-def in_process(default_clients: int = 0) -> Iterator[None]:
+def in_process(default_clients: int = 0, *, numpy: bool = True) -> Iterator[None]:
     """Run the TFF computations called in this block in tffu's context."""
     try:
-        with tff.framework.get_context_stack().install(InProcessContext(default_clients)):
+        with tff.framework.get_context_stack().install(InProcessContext(default_clients, numpy=numpy)):
             yield
     finally:
         restore_classes()
@@ -61,7 +62,8 @@ def _ingest(value: Any, type_: tff.Type, found: list[Clients]) -> Any:
         return value
     if isinstance(type_, tff.TensorType):
         spec = tff_internals.spec_of(type_)
-        tensor = tf.convert_to_tensor(value, spec.dtype)
+        ready = isinstance(value, tf.Tensor) and value.dtype is spec.dtype
+        tensor = value if ready else tf.convert_to_tensor(value, spec.dtype)
         if not spec.shape.is_compatible_with(tensor.shape):
             raise TypeError(f"Expected a tensor of type {type_}, not one of shape {tensor.shape}.")
         return tensor
@@ -106,16 +108,20 @@ def _parts(value: Any, type_: tff.StructType) -> list[Any]:
     return [value[name] for name in names] if names else list(value.values())
 
 
-def _emit(value: Any, type_: tff.Type, clients: Clients) -> Any:
-    if isinstance(type_, tff.StructType):
-        elements = tff.structure.iter_elements(type_)
-        return tff.structure.Struct(
-            [(name, _emit(part, own, clients)) for part, (name, own) in zip(value, elements)]
-        )
+def _emit(value: Any, type_: tff.Type, clients: Clients, numpy: bool) -> Any:
+    if isinstance(type_, tff.TensorType):
+        return np.asarray(value)[()] if numpy else value
     if isinstance(type_, tff.FederatedType):
         if type_.all_equal:
-            return _emit(value, type_.member, clients)
-        return [
-            _emit(scheduler.member(value, client), type_.member, clients) for client in range(clients.count)
-        ]
-    return np.asarray(value)[()] if isinstance(type_, tff.TensorType) and tf.executing_eagerly() else value
+            return _emit(value, type_.member, clients, numpy)
+        return [_emit(own, type_.member, clients, numpy) for own in clients.each(value)]
+    if not isinstance(type_, tff.StructType):
+        return tff_internals.to_python(value, type_)
+    parts = [_emit(part, own, clients, numpy) for part, own in zip(value, type_)]
+    container = getattr(type_, "python_container", None)
+    if hasattr(container, "_make"):  # TFF's general conversion is slow beside a small round
+        return container._make(parts)  # type: ignore[union-attr]
+    names = tff.structure.name_list_with_nones(type_)
+    if container in (tuple, list) and not any(names):
+        return container(parts)
+    return tff_internals.to_python(tff.structure.Struct(zip(names, parts)), type_)

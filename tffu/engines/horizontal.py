@@ -154,4 +154,4 @@ def horizontal(
             }
         return outcome.state, figures
 
-    return Rounds(initialize, next_, lambda state: tuple(map(tf.convert_to_tensor, state.server.weights)))
+    return Rounds(initialize, next_, lambda state: tuple(state.server.weights))

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 
 from tffu.federated.batches import padded
+from tffu.models.stateless import call_flat
 from tffu.threads import side_by_side
 
 # Fixed, not the number of cores, so that sums round alike on every machine.
@@ -102,8 +103,8 @@ class Summed:
         if key not in self._compiled:
             self._compiled[key] = self._compile(value, stacked, cohort.xla)
         block, result = self._compiled[key]
-        totals = side_by_side(lambda span: block(tf.constant(span, tf.int32), *tensors), spans)
-        return tf.nest.pack_sequence_as(result, [tf.add_n(parts) for parts in zip(*totals)])
+        totals = side_by_side(lambda span: call_flat(block, [tf.constant(span, tf.int32), *tensors]), spans)
+        return tf.nest.pack_sequence_as(result, [tf.raw_ops.AddN(inputs=parts) for parts in zip(*totals)])
 
     def _compile(self, value: Any, stacked: tuple[bool, ...], xla: bool) -> Any:
         structure = tf.nest.map_structure(lambda _: None, value)

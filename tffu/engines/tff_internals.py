@@ -1,6 +1,7 @@
 """Every use of TFF's non-public modules: reading a compiled computation, and converting types."""
 
 import atexit
+import functools
 import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -11,6 +12,8 @@ from tensorflow.python.eager.context import anonymous_name
 from tensorflow_federated.python.core.impl.context_stack.runtime_error_context import RuntimeErrorContext
 from tensorflow_federated.python.core.impl.types import type_conversions
 from tensorflow_federated.python.core.impl.utils import tensorflow_utils
+
+from tffu.models.stateless import call_flat
 
 _imports = itertools.count()
 _TABLES = {
@@ -34,6 +37,7 @@ def leaves(type_: tff.Type | None) -> list[tff.Type]:
     return [] if type_ is None else [type_]
 
 
+@functools.cache
 def spec_of(leaf: tff.Type) -> tf.TensorSpec:
     if isinstance(leaf, tff.SequenceType):
         return tf.TensorSpec([], tf.variant)
@@ -63,7 +67,7 @@ def import_compiled(block: tff.framework.CompiledComputation) -> Callable[[Any],
     def call(argument: Any) -> Any:
         flat = tf.nest.flatten(argument) if inputs else []
         flat = [tf.data.experimental.to_variant(x) if isinstance(x, tf.data.Dataset) else x for x in flat]
-        return _packed(signature.result, iter(function._call_flat(flat, function.captured_inputs) or ()))
+        return _packed(signature.result, iter(call_flat(function, flat) or ()))
 
     return call
 

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tffu.data import hashing
+
 
 class Plan(NamedTuple):
     """Batches of row indices, client after client. -1 pads a client's last batch."""
@@ -16,11 +18,8 @@ class Plan(NamedTuple):
 
 
 def _mix(value: np.ndarray, salt: np.ndarray | int) -> np.ndarray:
-    """SplitMix64's finaliser: a stream for each client without a generator for each."""
-    value = value + (np.atleast_1d(salt).astype(np.uint64) + np.uint64(1)) * np.uint64(0x9E3779B97F4A7C15)
-    value = (value ^ (value >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    value = (value ^ (value >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return value ^ (value >> np.uint64(31))
+    """Draw number `salt` of the stream `value`: a stream for each client without a generator for each."""
+    return hashing.mix(value + np.atleast_1d(salt).astype(np.uint64) * np.uint64(hashing.ODD))
 
 
 def shuffled(

@@ -53,7 +53,10 @@ def _is_pool_by_two(layer: Any) -> bool:
 
 
 def _commutes_with_maximum(convolution: Any) -> bool:
-    return convolution.activation in (activations.relu, activations.linear) and not convolution.activity_regularizer
+    return (
+        convolution.activation in (activations.relu, activations.linear)
+        and not convolution.activity_regularizer
+    )
 
 
 def _only_source(layer: Any) -> Any:
@@ -70,7 +73,9 @@ def _convolve_only(convolution: Any, inputs: tf.Tensor) -> tf.Tensor:
 
 def _pool_then_finish(sizes: tuple[int, ...], convolution: Any, inputs: tf.Tensor) -> tf.Tensor:
     pooled = _pool(sizes, inputs)
-    return convolution.activation(tf.nn.bias_add(pooled, convolution.bias) if convolution.use_bias else pooled)
+    return convolution.activation(
+        tf.nn.bias_add(pooled, convolution.bias) if convolution.use_bias else pooled
+    )
 
 
 def _pool(sizes: tuple[int, ...], inputs: tf.Tensor) -> tf.Tensor:
@@ -99,7 +104,9 @@ def _larger_of_pairs(pairs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor],
     return tf.maximum(first, second), gradient
 
 
-def _convolve(stock: Callable[..., tf.Tensor], padding: str, inputs: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+def _convolve(
+    stock: Callable[..., tf.Tensor], padding: str, inputs: tf.Tensor, kernel: tf.Tensor
+) -> tf.Tensor:
     *rows, taps, channels, filters = kernel.shape
     width = inputs.shape[-2]
     known = inputs.shape.rank == kernel.shape.rank and None not in inputs.shape[1:]

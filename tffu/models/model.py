@@ -34,7 +34,9 @@ class Model:
         return self.blueprint.network(self.encoder.shape, len(self.classes))
 
     def with_weights(self, weights: Sequence[Any]) -> "Model":
-        return dataclasses.replace(self, weights=tuple(map(tf.convert_to_tensor, weights)))
+        return dataclasses.replace(
+            self, weights=tuple(w if isinstance(w, tf.Tensor) else tf.convert_to_tensor(w) for w in weights)
+        )
 
     def logits(self, x: np.ndarray) -> np.ndarray:
         """Of encoded rows."""

@@ -121,6 +121,11 @@ def restore_classes() -> None:
             version_utils.swap_class(switched, new, old, use_v2=True)
 
 
+def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
+    """Call a concrete function without binding its arguments, which costs more than a small round."""
+    return function._call_flat(list(tensors), function.captured_inputs)
+
+
 def layers_of(model: tf.keras.Model) -> list[tf.keras.layers.Layer]:
     """Every layer at any depth, the model included."""
     return list(model._flatten_layers())
