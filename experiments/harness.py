@@ -1,12 +1,14 @@
 """What every experiment shares: its flags, its cached sweeps, and its tables beside the published ones."""
 
 import argparse
+import io
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
+from PIL import Image
 
 import tffu
 from tffu.report.drawing import Plot
@@ -120,4 +122,8 @@ def save(options: Options, figure: Figure, part: str = "", legend: bool = True) 
         own.remove()
     if entries:
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False)
-    figure.savefig(options.out / f"{options.name}{part and '_'}{part}.png", dpi=80)
+    drawn = io.BytesIO()
+    figure.savefig(drawn, dpi=90)
+    # A palette makes the committed files a third of the size.
+    small = Image.open(drawn).convert("RGB").quantize(method=Image.Quantize.FASTOCTREE)
+    small.save(options.out / f"{options.name}{part and '_'}{part}.png", optimize=True)

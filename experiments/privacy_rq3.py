@@ -33,8 +33,7 @@ def leads(rounds: pd.DataFrame) -> pd.DataFrame:
 
 
 def experiment(options: Options) -> pd.DataFrame:
-    units = ["standardised"] if options.quick else ["standardised", "unit-range"]
-    results = trials(options, {"mechanism": PAPERS + SOUND}, {"mechanism": PAPERS, "units": units})
+    results = trials(options, {"mechanism": PAPERS + SOUND}, {"mechanism": PAPERS, "units": "standardised"})
     rounds = curves(results)
     figure, axes = panels(3, rounds["epsilon"].nunique(), sharey="row")
     for column, (epsilon, own) in zip(axes.T, rounds[rounds["units"] == "raw"].groupby("epsilon")):

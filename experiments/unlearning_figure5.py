@@ -18,7 +18,7 @@ def experiment(options: Options) -> pd.DataFrame:
     long = results.melt(["dataset", "model", "lambda_"], clients, "client", "accuracy")
     long["client"] = long["client"].str.removeprefix("client_").astype(int)
     long["line"] = ("λ = " + long["lambda_"].astype(str)).where(long["lambda_"].notna(), long["model"])
-    # Seven overlapping intervals would hide the lines, so the figure shows means and the CSV the intervals.
+    # Seven overlapping intervals would hide the lines, so the figure shows the means alone.
     long = long.groupby(["dataset", "model", "line", "client"], sort=False, as_index=False)["accuracy"].mean()
     figure, axes = panels(long["dataset"].nunique(), 2, sharey="row")
     figure.set_size_inches(10, 2.3 * len(axes))

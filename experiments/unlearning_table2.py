@@ -17,7 +17,7 @@ def experiment(options: Options) -> pd.DataFrame:
     results["speedup"] = results["retrain_seconds"] / results["seconds"]
     results = results[results["model"].isin(THIRD_PARTIES) & (results["lambda_"] == LAMBDA)]
     by_steps = summarised(
-        results.sort_values("steps", kind="stable"), METRICS[:1], ["dataset", "model", "steps"]
+        results.sort_values("steps", kind="stable"), METRICS[:2], ["dataset", "model", "steps"]
     )
     return pd.concat([beside_published(as_published(results), METRICS, "unlearning_table2"), by_steps])
 

@@ -21,15 +21,21 @@ from tffu.data import Dataset, Role, downloads, named, write_simulated
 CLIENTS, FRACTION = 10, 0.3
 LAMBDA, STEPS = 0.7, 50
 LEARNING_RATE = 0.15
+MNIST_EVERY = 5  # every fifth image: 12,000 to share out and 2,000 to test on
 THIRD_PARTIES = ("reserved", "noise")
+
+
+def is_whole(name: str) -> bool:
+    """Whether $TFFU_DATA holds everyone's file of HARTH or HAR70+, or the published zip."""
+    folder = downloads.home() / name
+    loose = all((folder / f"{person}.csv").exists() for person in named.PEOPLE[name])
+    return loose or (folder / Path(named.ARCHIVES[name]).name).exists()
 
 
 @functools.cache
 def _ntnu(title: str, name: str, simulate: int = 0) -> dict[str, Any]:
-    """HARTH or HAR70+ where $TFFU_DATA holds all of it, else simulated files of its format."""
-    folder = downloads.home() / name
-    loose = all((folder / f"{person}.csv").exists() for person in named.PEOPLE[name])
-    if not simulate and (loose or (folder / Path(named.ARCHIVES[name]).name).exists()):
+    """The real set if it is at hand, else simulated files of its format. `simulate` is samples a person."""
+    if not simulate and is_whole(name):
         return {"dataset": title, "data": name}
     with tempfile.TemporaryDirectory() as scratch:
         data = tffu.load(write_simulated(scratch, name, rows=simulate or 12_000))
@@ -50,11 +56,13 @@ def datasets(quick: bool) -> list[dict[str, Any]]:
             {**_ntnu("HAR70+", "har70plus", simulate=3_500), "rounds": 3},
             {"dataset": "digits non-iid", "data": _digits(), "partition": "dirichlet:0.5", "rounds": 3},
         ]
+    mnist = tffu.load("mnist")
+    mnist = mnist.take(np.arange(0, len(mnist), MNIST_EVERY))
     return [
         {**_ntnu("HAR70+", "har70plus"), "rounds": 10},
         {**_ntnu("HARTH", "harth"), "rounds": 10},
-        {"dataset": "MNIST iid", "data": "mnist", "partition": "iid", "rounds": 5},
-        {"dataset": "MNIST non-iid", "data": "mnist", "partition": "dirichlet:0.5", "rounds": 5},
+        {"dataset": "MNIST iid", "data": mnist, "partition": "iid", "rounds": 10},
+        {"dataset": "MNIST non-iid", "data": mnist, "partition": "dirichlet:0.5", "rounds": 10},
         {"dataset": "HAPT", "data": "hapt", "rounds": 60},
         {"dataset": "watch", "data": "watch", "rounds": 100},
     ]
