@@ -10,6 +10,7 @@
 import numpy as np
 import tensorflow as tf
 
+from tffu.federated.local import as_tensors
 from tffu.federated.rules import Batch, Step, masked_mean
 from tffu.models.network import Network, Weights
 from tffu.unlearning import targets
@@ -47,23 +48,25 @@ def _rule(network: Network, weights: Weights, batch: Batch) -> Step:
 
 
 def realign(task: Task) -> Unlearned:
-    alone = task.options.repair_rounds == 0
-    aim = targets.aim(task, alone)
-    hyper = {f"inverse_{at}": np.linalg.inv(damped(own, _DAMPING)) for at, own in enumerate(aim.moments)}
-    hyper["lambda"] = task.option("lambda_", LAMBDA)
-    wanted = np.zeros((len(task.before.y), len(task.model.classes)), np.float32)
-    wanted[task.rows] = aim.targets
-    taken, limit = [], max(STEPS, _PASSES * len(task.rows) // _BATCH)
+    aim = targets.aim(task, alone=task.options.repair_rounds == 0)
+    inverses = {f"inverse_{at}": np.linalg.inv(damped(own, _DAMPING)) for at, own in enumerate(aim.moments)}
+    hyper = as_tensors({**inverses, "lambda": task.option("lambda_", LAMBDA)})
+    limit, taken = max(STEPS, _PASSES * len(task.rows) // _BATCH), []
+    held = {
+        client: sample(
+            task.after.rows(client=client), task.steps_for(rows, limit) * _BATCH // 2, task.generator()
+        )
+        for client, rows in task.by_client().items()
+    }
+    target = _target_column(task, aim, np.concatenate(list(held.values())))
 
     def step(weights: Weights, client: str, rows: np.ndarray, generator: np.random.Generator) -> Weights:
         most, previous = task.steps_for(rows, limit), np.inf
-        remaining = sample(task.after.rows(client=client), most * _BATCH // 2, generator)
-        wanted[remaining] = aim.start.probabilities(task.before.x[remaining])
         for done in range(0, most, _STEPS_BETWEEN_CHECKS):
             taken.append(min(_STEPS_BETWEEN_CHECKS, most - done))
-            batches = paired_batches(rows, remaining, taken[-1], _BATCH, generator)
-            hyper["learning_rate"] = task.option("learning_rate", LEARNING_RATE) * (1 - done / most)
-            weights, loss = take_steps(task, _rule, weights, batches, hyper, generator, target=wanted)
+            batches = paired_batches(rows, held[client], taken[-1], _BATCH, generator)
+            rate = {"learning_rate": task.option("learning_rate", LEARNING_RATE) * (1 - done / most)}
+            weights, loss = take_steps(task, _rule, weights, batches, hyper | rate, generator, target=target)
             if loss < _CLOSE_ENOUGH or loss > _LEAST_PROGRESS * previous:
                 break
             previous = loss
@@ -71,5 +74,10 @@ def realign(task: Task) -> Unlearned:
 
     stepped = in_turn(task, step, aim.start)
     details = {**stepped.details, "steps": sum(taken), "trust": aim.trust}
-    stepped = Unlearned(stepped.model, stepped.transfers + aim.transfers, details)
-    return repair_briefly(task, stepped, ROUNDS)
+    return repair_briefly(task, Unlearned(stepped.model, stepped.transfers + aim.transfers, details), ROUNDS)
+
+
+def _target_column(task: Task, aim: targets.Aim, held: np.ndarray) -> tf.Tensor:
+    column = np.zeros((len(task.before.y), len(task.model.classes)), np.float32)
+    column[task.rows], column[held] = aim.targets, aim.start.probabilities(task.before.x[held])
+    return tf.constant(column)

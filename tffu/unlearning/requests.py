@@ -167,10 +167,15 @@ def _list_or_table(path: str | os.PathLike) -> pd.DataFrame:
     return table[1:].set_axis(table.iloc[0], axis=1)
 
 
-def _many(federation: Federation, given: Any, seed: int) -> list[_Scope]:
-    """A file, DataFrame or list of dicts with a request a line. One bad line refuses them all."""
+def request_table(given: Any) -> pd.DataFrame:
+    """A file, DataFrame or list of dicts with a request a line."""
     table = read_table(given) if isinstance(given, str | os.PathLike) else pd.DataFrame(given, dtype=object)
-    table = table.rename(columns=lambda name: str(name).casefold().rstrip("_"))
+    return table.rename(columns=lambda name: str(name).casefold().rstrip("_"))
+
+
+def _many(federation: Federation, given: Any, seed: int) -> list[_Scope]:
+    """One bad line refuses them all."""
+    table = request_table(given)
     for name in table.columns.difference([*_COLUMNS, "row"]):
         raise unknown("column of requests", name, [*_COLUMNS, "row"])
     if not len(table):

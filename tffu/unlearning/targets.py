@@ -46,17 +46,20 @@ def aim(task: Task, alone: bool) -> Aim:
     gone = np.bincount(y[task.after.rows()], minlength=len(model.classes)) == 0
     requesting = np.isin(before.client, before.client[task.rows])
     taking_part = requesting | (not alone)
-    remaining = sample(
-        np.flatnonzero(taking_part & (task.after.role == Role.TRAIN)), _STAND_IN_ROWS, generator
-    )
-    forgotten = x[sample(task.rows, _FEW_ROWS, generator)]
+    remaining = _favouring_rare(np.flatnonzero(taking_part & (task.after.role == Role.TRAIN)), y, generator)
     start = model.with_weights(edits.silenced(probe, model.weights, gone))
     unseen = _paired(start, task, np.flatnonzero(requesting & (before.role == Role.RESERVED)), gone)
     if not len(remaining):
-        return Aim(start, unseen, probe.moments(model.weights, forgotten), 0.0, 0)
+        own_moments = probe.moments(model.weights, x[sample(task.rows, _FEW_ROWS, generator)])
+        return Aim(start, unseen, own_moments, 0.0, 0)
+    # A class that is gone is silenced instead: cutting its directions would cost the other classes accuracy.
+    strays = task.rows[~gone[y[task.rows]]]
+    forgotten = x[sample(strays, _FEW_ROWS, generator)]
 
     def edited(body: Weights, kept: list[np.ndarray]) -> Weights:
-        odds = len(task.rows) / len(task.after.rows())
+        if not len(strays):
+            return body
+        odds = len(strays) / len(task.after.rows())
         lost = probe.moments(body, forgotten, body_only=True)
         return edits.without_own_directions(probe, body, kept, lost, odds)
 
@@ -79,7 +82,7 @@ def aim(task: Task, alone: bool) -> Aim:
     )
     # The push disturbs any rows, so it counts only as far as these are unlike the ones that remain.
     novelty = np.median(asked.leverage) / (np.median(usual.leverage) or 1)
-    if not alone and novelty > _FAMILIAR and not gone[y[task.rows]].all():
+    if not alone and novelty > _FAMILIAR and len(strays):
         rebound = _rebound(task, start)
         guessed += (
             _REBOUND_WEIGHT * min(novelty - 1, 1) * (rebound.model.probabilities(x[task.rows]) - guessed)
@@ -88,6 +91,12 @@ def aim(task: Task, alone: bool) -> Aim:
     # Of a class that is gone, the model's own second choice says as much as the stand-in.
     share = np.where(gone[y[task.rows]], trust / 2, trust)[:, None]
     return Aim(start, share * guessed + (1 - share) * unseen, moments, trust, transfers)
+
+
+def _favouring_rare(rows: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
+    """The stand-in's rows, shuffled. An even sample of a large federation would miss its rare classes."""
+    waits = generator.exponential(size=len(rows)) * np.sqrt(np.bincount(y[rows]))[y[rows]]
+    return rows[np.argsort(waits)[:_STAND_IN_ROWS]]
 
 
 def _rebound(task: Task, start: Model) -> Unlearned:
