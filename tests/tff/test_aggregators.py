@@ -8,7 +8,6 @@ import tensorflow_privacy as tfp
 import tffu
 from tffu.engines import aggregation
 from tffu.engines.fitting import first_model
-from tffu.runs import checkpoints
 
 factories = tff.aggregators
 Private = factories.DifferentiallyPrivateFactory
@@ -88,29 +87,14 @@ def test_what_cannot_average_is_refused(table, options, message):
         tffu.train(table, **OPTIONS, **options)
 
 
-def test_resuming_keeps_the_aggregators_state(table, tmp_path, monkeypatch):
+def test_resuming_keeps_the_aggregators_state(table, tmp_path, interrupt_and_resume):
     estimate = factories.PrivateQuantileEstimationProcess.no_noise(0.01, 0.5, learning_rate=1.0)
     options = OPTIONS | {
         "rounds": 4,
         "aggregator": factories.clipping_factory(estimate, factories.MeanFactory()),
     }
-    offer, offered = checkpoints.Checkpoint.offer, []
-
-    def interrupted(self, progress):
-        self._due = 0
-        offer(self, progress)
-        offered.append(len(progress.history))
-        if offered == [1, 2]:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoints.Checkpoint, "offer", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        tffu.train(table, tmp_path / "run", **options)
-    resumed, unbroken = (
-        tffu.train(table, tmp_path / "run", resume=True, **options),
-        tffu.train(table, **options),
-    )
-    assert offered == [1, 2, 3, 4]
+    resumed = interrupt_and_resume(table, tmp_path / "run", **options)
+    unbroken = tffu.train(table, **options)
     np.testing.assert_array_equal(flat(resumed.model), flat(unbroken.model))
     restarted = tffu.train(from_=tffu.train(table, **options | {"rounds": 2}), rounds=2)
     assert np.abs(flat(restarted.model) - flat(unbroken.model)).max() > 1e-4

@@ -12,7 +12,6 @@ from tffu.engines import vertical
 from tffu.engines.fitting import first_model, fit
 from tffu.federated import batches
 from tffu.models.parties import assign, positions
-from tffu.runs import checkpoints
 
 
 def assert_close(ours, theirs, tolerance=1e-5):
@@ -128,22 +127,9 @@ def test_training_on_equals_unbroken_training(run, table, options):
     assert_close(further.model.weights, run.model.weights, 0)
 
 
-def test_resuming_keeps_the_optimisers_state(table, options, tmp_path, monkeypatch):
+def test_resuming_keeps_the_optimisers_state(table, options, tmp_path, interrupt_and_resume):
     options = options | {"client_optimizer": "adam", "learning_rate": 0.01, "rounds": 4}
-    offer, offered = checkpoints.Checkpoint.offer, []
-
-    def interrupted(self, progress):
-        self._due = 0
-        offer(self, progress)
-        offered.append(len(progress.history))
-        if offered == [1, 2]:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(checkpoints.Checkpoint, "offer", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        tffu.train(table, tmp_path / "run", **options)
-    resumed = tffu.train(table, tmp_path / "run", resume=True, **options)
-    assert offered == [1, 2, 3, 4]
+    resumed = interrupt_and_resume(table, tmp_path / "run", **options)
     assert_close(resumed.model.weights, tffu.train(table, **options).model.weights, 0)
 
 

@@ -61,7 +61,7 @@ def _sums(factory: Any) -> bool:
     process = _created(factory, tff.to_type([tff.TensorType(np.float32, [_PROBE_LENGTH])]))
 
     def response(size: float, clients: int) -> np.ndarray:
-        update = [np.float32([size] + [0] * (_PROBE_LENGTH - 1))]
+        update = [np.array([size] + [0] * (_PROBE_LENGTH - 1), np.float32)]
         weights = [[np.float32(1)] * clients] * process.is_weighted
         with in_process():
             return process.next(process.initialize(), [update] * clients, *weights).result[0]

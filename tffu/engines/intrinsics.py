@@ -11,20 +11,20 @@ from tffu.engines.scheduler import Cohort, PerClient
 
 
 class Clients(NamedTuple):
-    count: int
+    size: int
     cohort: Cohort | None = None
 
     def each(self, value: Any) -> list[Any]:
-        return [scheduler.member(value, client) for client in range(self.count)]
+        return [scheduler.member(value, client) for client in range(self.size)]
 
     def map(self, function: Callable[[Any], Any], value: Any) -> PerClient:
         if not tf.executing_eagerly():  # a graph is built on one thread
             return PerClient([function(own) for own in self.each(value)])
-        return PerClient(scheduler.map_clients(function, value, self.count))
+        return PerClient(scheduler.map_clients(function, value, self.size))
 
 
 def _reduce(clients: Clients, value: Any, operation: Callable[..., tf.Tensor]) -> Any:
-    if not clients.count:
+    if not clients.size:
         raise ValueError("A federated aggregation needs at least one client.")
     return tf.nest.map_structure(lambda *parts: operation(tf.stack(parts), axis=0), *clients.each(value))
 

@@ -48,7 +48,7 @@ def fed_avg_process(
 
     def deal(rows: Any, updates: tf.Tensor) -> tuple[Work, Client]:
         key = tf.stack([tf.constant(seed, tf.int64), tf.cast(updates, tf.int64)])
-        work, steps = _shuffled(*rows, batch_size, key)
+        work, steps = _shuffled(rows[0], rows[1], batch_size, key)
         own = tf.bitcast(tf.fingerprint(rows[0][None]), tf.int64)[0]  # clients differ in their dropout
         client = Client(
             Share(0, steps, own + key[0] + (key[1] * 2**20)), tf.cast(tf.size(rows[1]), tf.float32)

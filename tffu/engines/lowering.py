@@ -10,11 +10,11 @@ from typing import Any
 
 import tensorflow as tf
 import tensorflow_federated as tff
+from tensorflow_federated import framework as blocks
 
 from tffu.engines import scheduler, tff_internals
 from tffu.engines.intrinsics import INTRINSICS, SUMS
 
-blocks = tff.framework
 Scope = dict[str, Any]
 Lowered = Callable[[Scope], Any]
 CLIENTS = "<clients>"  # no TFF reference can have this name
@@ -41,7 +41,7 @@ def lower(block: blocks.ComputationBuildingBlock) -> Lowered:
             nothing = functools.partial(_zeros, block.type_signature.result.member)
             operator = INTRINSICS[block.uri]
             return lambda scope: (
-                functools.partial(operator, scope[CLIENTS]) if scope[CLIENTS].count else nothing
+                functools.partial(operator, scope[CLIENTS]) if scope[CLIENTS].size else nothing
             )
         case blocks.Intrinsic() if block.uri in INTRINSICS:
             return lambda scope: functools.partial(INTRINSICS[block.uri], scope[CLIENTS])

@@ -46,7 +46,12 @@ def average(settings: Training, federation: Federation, network: Network) -> Rou
         if not len(parties):
             return None
         plan = batches.shuffled(
-            [rows] * len(parties), parties, settings.batch_size, settings.local_epochs, settings.seed, number
+            [rows] * len(parties),
+            parties.tolist(),
+            settings.batch_size,
+            settings.local_epochs,
+            settings.seed,
+            number,
         )
         return Deal(parties, plan, np.ones(len(parties), np.float32))
 

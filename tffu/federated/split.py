@@ -112,9 +112,9 @@ class _Learner:
             value = loss(output.logits) + output.penalty
         found = tape.gradient(value, [x, *trainable], unconnected_gradients=tf.UnconnectedGradients.ZERO)
         by_x, *gradients = map(tf.convert_to_tensor, found)
-        slots, trainable = self._optimizer.update(slots, trainable, gradients, request.learning_rate)
-        moved = dict(enumerate(output.weights)) | dict(zip(self.network.trainable, trainable))
-        return Answer(self._packed([*moved.values(), *slots]), by_x, value)
+        new_slots, stepped = self._optimizer.update(slots, trainable, gradients, request.learning_rate)
+        moved = dict(enumerate(output.weights)) | dict(zip(self.network.trainable, stepped))
+        return Answer(self._packed([*moved.values(), *new_slots]), by_x, value)
 
     @staticmethod
     def _packed(tensors: Sequence[tf.Tensor]) -> tf.Tensor:
