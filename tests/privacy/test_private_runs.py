@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import tffu
 from tffu.errors import InputError
-from tffu.privacy import Release, importances
+from tffu.privacy import Release, charges, importances
 from tffu.privacy.adaptive import uniform
 from tffu.privacy.releases import from_arrays
 from tffu.workflows import training
@@ -31,11 +31,12 @@ def run(hospitals, schema):
 
 
 def released(run):
-    return from_arrays(run.attachments["releases.npz"])
+    names = {str(at): name for at, name in enumerate(run.roster.clients)}
+    return {names.get(key, key): own for key, own in from_arrays(run.attachments["releases.npz"]).items()}
 
 
 def totals(run):
-    return {client: sum(charge["epsilon"] for charge in own) for client, own in run.privacy["ledger"].items()}
+    return {client: sum(charge["epsilon"] for charge in own) for client, own in charges(run).items()}
 
 
 def test_tables_default_to_adaptive_which_learns_and_says_what_it_protects(run):
@@ -110,6 +111,10 @@ def test_the_public_part_is_the_same_for_neighbours_but_for_its_noisy_files(hosp
         manifests.append(json.loads((tmp_path / name / "manifest.json").read_text()))
         assert set(manifests[-1].pop("files")) == {"weights.npz", "releases.npz", "schema.json"}
         del manifests[-1]["id"]
+        public = [file for file in (tmp_path / name).iterdir() if file.is_file()]
+        assert not any(
+            "north".encode(code) in file.read_bytes() for file in public for code in ("utf-8", "utf-32-le")
+        )
     assert manifests[0] == manifests[1]
     shutil.rmtree(tmp_path / "all" / "owner-only")
     shared = tffu.open_run(tmp_path / "all")
@@ -160,8 +165,44 @@ def test_resuming_reuses_the_release_and_refuses_another_budget(hospitals, tmp_p
     with pytest.raises(InputError, match="other privacy options"):
         tffu.train(hospitals, out, resume=True, **{**options, "epsilon": 1})
     run = tffu.train(hospitals, out, resume=True, **options)
-    np.testing.assert_array_equal(released(run)["west"].values, paid["west"].values)
+    np.testing.assert_array_equal(released(run)["west"].values, paid["2"].values)
     assert run.privacy["epsilon"] == 3
+
+
+def test_a_plain_checkpoint_is_never_resumed_as_private(hospitals, schema, tmp_path, monkeypatch):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("tffu.runs.checkpoints.SECONDS_BETWEEN_SAVES", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(training, "finished", interrupted)
+        tffu.train(hospitals, tmp_path / "run", **QUICK)
+    with pytest.raises(InputError, match="was not private"):
+        tffu.train(hospitals, tmp_path / "run", resume=True, privacy="dpsgd", epsilon=1, schema=schema)
+
+
+@pytest.mark.parametrize("public", [True, False])
+def test_one_row_does_not_decide_whether_a_column_is_published(public, patients, schema, tmp_path):
+    empty = patients(2000).assign(shoe=np.nan)
+    options = {"epsilon": 5, "privacy": "uniform", "schema": schema if public else None}
+    for frame in (empty, pd.concat([empty, patients(1)], ignore_index=True)):
+        assert list(tffu.privatize(frame, **options).frame) == ["dose", "ward", "shoe", "label"]
+    empty.assign(ward=[f"rare {at % 999}" for at in range(2000)]).to_csv(tmp_path / "rows.csv", index=False)
+    tffu.train(tmp_path / "rows.csv", tmp_path / "run", clients=2, **options, **QUICK)
+    tffu.export(tffu.forget(tmp_path / "run", client=0), tmp_path / "model.keras")
+
+
+def test_forgetting_by_class_does_not_publish_who_held_it(hospitals, schema):
+    frame = hospitals.assign(label=np.where(hospitals.index < 100, "rare", hospitals["label"]))
+    options = {"epsilon": 1, "schema": schema | {"classes": ["no", "yes", "rare"]}, **QUICK}
+    run = tffu.train(frame, privacy="uniform", **options)
+    assert set(totals(tffu.forget(run, class_="rare")).values()) == {2}
+    assert set(totals(tffu.forget(run, requests=[{"class": "rare"}])).values()) == {2}
+    with pytest.raises(InputError, match="exact sizes"):
+        tffu.forget(tffu.train(frame, privacy="laplace", **options), class_="rare")
+    run = tffu.train(frame, privacy="dpsgd", batch_size=10, **options)
+    after = tffu.forget(run, class_="rare")
+    assert after.results["privacy"]["sampling_rate"] == run.results["privacy"]["sampling_rate"]
 
 
 def test_vertical_runs_total_epsilon_over_the_parties(patients, schema):

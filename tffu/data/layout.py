@@ -175,6 +175,8 @@ def choose_features(
             notes.append(f"Took {name!r} as the rows' times, not as a feature.")
         else:
             notes.append(f"Left out {name!r}: it {kind}.")
+            if kind == "is empty":
+                layout.setdefault("empty", []).append(name)
     if not layout["columns"]:
         raise InputError(" ".join(["No column is left to learn from.", *notes[:5]]))
     return layout, notes

@@ -5,7 +5,7 @@ from tffu.privacy.checks import empirical_epsilon, replay
 from tffu.privacy.curator import Curator
 from tffu.privacy.explainers import explain
 from tffu.privacy.ledger import Ledger
-from tffu.privacy.records import importances
+from tffu.privacy.records import charges, importances
 from tffu.privacy.schema import Schema, read_schema
 from tffu.privacy.table import Context, Mechanism, Release, Table
 
@@ -18,6 +18,7 @@ __all__ = [
     "Release",
     "Schema",
     "Table",
+    "charges",
     "empirical_epsilon",
     "explain",
     "importances",

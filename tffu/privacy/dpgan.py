@@ -92,7 +92,8 @@ def dpgan(table: Table, curator: Curator, context: Context) -> Release:
         codes = np.column_stack([draw(part, random) for part in np.split(chances, starts[1:], axis=1)])
         return source, hidden, chances, codes, labels
 
-    for batch in curator.entropy.poisson_batches(len(table), rate, STEPS):
+    for step, batch in enumerate(curator.entropy.poisson_batches(len(table), rate, STEPS)):
+        maker.rate = MAKER_RATE * (1 - step / STEPS)  # or the two networks keep circling each other
         source, made_hidden, chances, codes, labels = make(FAKE_BATCH)
         fake = one_hot(codes)
         real = clipped_gradient(judge, one_hot(table.codes[batch]), table.labels[batch], real=True)

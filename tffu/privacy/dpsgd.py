@@ -1,7 +1,7 @@
 """DP-SGD as a gradient rule.
 
-Abadi et al., "Deep Learning with Differential Privacy", 2016. Neighbours differ by adding or removing one
-row. Each client noises its own steps, so the server is not trusted.
+Abadi et al., "Deep Learning with Differential Privacy", 2016. Neighbours differ in that one row
+contributes nothing. Each client noises its own steps, so the server is not trusted.
 """
 
 from collections.abc import Mapping, Sequence
@@ -41,6 +41,9 @@ def poisson_plan(rows: Sequence[np.ndarray], rate: float, steps: int, entropy: E
 
 def dpsgd(network: Network, weights: Weights, batch: Batch) -> Step:
     """Reads the hyperparameters `clip`, `deviation`, `expected` (rows in a batch) and `secret`."""
+    batch = batch._replace(
+        mask=tf.where(batch.rows["y"] < 0, 0.0, batch.mask)
+    )  # a class that the schema lacks
     sums, losses = _in_one_pass(network, weights, batch) or _row_by_row(network, weights, batch)
     noise = secret_noise(sums, batch.seed, batch.hyper)
     gradients = [(total + own) / batch.hyper["expected"] for total, own in zip(sums, noise)]

@@ -43,15 +43,15 @@ class Holdings:
         released = releases.from_arrays(files["releases.npz"]) if "releases.npz" in files else {}
         return cls(schema, Ledger.from_json(ledger), released, figures)
 
-    def without(self, federation: Federation, changed: Iterable[str], settings: Training) -> "Holdings":
-        """Without the releases that no longer match the federation's rows or columns."""
+    def without(self, federation: Federation, changed: Iterable[int], settings: Training) -> "Holdings":
+        """Without the releases that no longer match the federation's columns, or these clients' rows."""
         columns = list(federation.encoder.groups)
-        changed = set(changed)
-        outdated = bool(settings.parties and changed)
+        stale = set(map(str, changed))
+        outdated = bool(settings.parties and stale)
         kept = {
             client: own
             for client, own in self.releases.items()
-            if not outdated and client not in changed and own.values.shape[1] == len(columns)
+            if not outdated and client not in stale and own.values.shape[1] == len(columns)
         }
         return dataclasses.replace(self, schema=self.schema and self.schema.select(columns), releases=kept)
 
@@ -76,10 +76,13 @@ class Holdings:
 
 
 def holders(settings: Training, federation: Federation) -> dict[str, np.ndarray]:
-    """The training rows of each one that releases. Parties hold the same rows, so they release as one."""
+    """The training rows of each client, by its position: a name may be a person's, and these are published.
+
+    Parties hold the same rows, so they release as one.
+    """
     if settings.parties:
         return {"all parties": federation.rows()}
-    return {federation.clients[at]: rows for at, rows in rows_by_client(federation).items()}
+    return {str(at): rows for at, rows in rows_by_client(federation).items()}
 
 
 def _paper_releases(

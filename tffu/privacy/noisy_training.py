@@ -22,12 +22,6 @@ from tffu.privacy.terms import Terms
 DEFAULT_CLIPS = {"dpsgd": 1.0, "dp-fedavg": 0.5}
 
 
-def usable(federation: Federation) -> Federation:
-    """Without the training rows of a class that the schema lacks."""
-    unlisted = (federation.role == Role.TRAIN) & (federation.y < 0)
-    return federation.with_roles(np.where(unlisted, Role.UNUSED, federation.role))
-
-
 def apart(federation: Federation) -> Federation:
     """With training windows thinned until none overlap, so that a sample is in one window at most."""
     if federation.dataset.kind != "recording":
@@ -115,7 +109,10 @@ class _Scheme(NamedTuple):
 
 def _dpsgd(settings: Training, federation: Federation, entropy: Entropy, first_round: int) -> _Scheme:
     held = rows_by_client(federation)
-    mean_size = np.mean([len(rows) for rows in held.values()])
+    # Forgotten rows still count, as rows that contribute nothing: how many a request matched is private.
+    roster = federation.roster()
+    ever = np.isin(roster.role, (Role.TRAIN, Role.FORGOTTEN)) & np.isin(roster.client, list(held))
+    mean_size = ever.sum() / len(held)
     per_epoch = max(1, round(mean_size / settings.batch_size))
     rate, steps = 1 / per_epoch, per_epoch * settings.local_epochs
 
@@ -138,9 +135,8 @@ def _dpsgd(settings: Training, federation: Federation, entropy: Entropy, first_r
 def _dp_fedavg(settings: Training, federation: Federation, entropy: Entropy, _: int) -> _Scheme:
     from tffu.privacy import dpfedavg  # tensorflow-privacy takes seconds to import
 
-    peers = len(federation.clients)
+    listed = {client: rows[federation.y[rows] >= 0] for client, rows in rows_by_client(federation).items()}
+    held, peers = {client: rows for client, rows in listed.items() if len(rows)}, len(federation.clients)
     rate = min(1.0, (settings.clients_per_round or peers) / peers)
-    deal = functools.partial(
-        dpfedavg.poisson_deal, rows_by_client(federation), rate, peers, settings, entropy
-    )
+    deal = functools.partial(dpfedavg.poisson_deal, held, rate, peers, settings, entropy)
     return _Scheme(rate, 1, deal, functools.partial(horizontal, variant=dpfedavg.dp_fedavg))

@@ -35,6 +35,8 @@ class Column:
 
     def one_hot(self) -> data.Column:
         """How a model reads this column. The level for other or missing values is all zeros."""
+        if self.categories == (OTHER,):
+            return data.Column(self.name, buckets=1)
         if self.categories:
             return data.Column(self.name, categories=tuple(name for name in self.categories if name != OTHER))
         return data.Column(self.name, bins=self.edges)

@@ -11,6 +11,7 @@ import pandas as pd
 from tffu.data import Role
 from tffu.errors import InputError
 from tffu.evidence.audit import Audit
+from tffu.privacy import records
 from tffu.privacy.ledger import Ledger
 from tffu.report import commands
 from tffu.runs.audits import audit_of
@@ -38,7 +39,7 @@ def describe(run: Run, name: str) -> dict[str, Any]:
         "holders": [path.resolve().name for path in held if path.is_dir()],
         "trained": trained,
         **_clients(run, audit),
-        "ledger": run.privacy and _ledger(run.privacy["ledger"]),
+        "ledger": run.privacy and _ledger(records.charges(run)),
         "recipe": commands.recipe(lineage, audit),
     }
 

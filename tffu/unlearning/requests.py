@@ -147,7 +147,7 @@ def _listed(federation: Federation, given: Any, among: np.ndarray, whose: str, o
 def _names(given: Any, id_column: str | None) -> Iterable[object]:
     """From a list, or from a table: its only column, or the one headed row, id or as the data's ids are."""
     if not isinstance(given, str | os.PathLike | pd.DataFrame):
-        return np.ravel(given) if np.isscalar(given) else given
+        return [given] if np.isscalar(given) else given
     table = given if isinstance(given, pd.DataFrame) else _list_or_table(given)
     columns = {values.column_key(name): name for name in table.columns}
     for heading in (values.column_key(id_column or "row"), "row", "rows", "id"):

@@ -22,6 +22,7 @@ from tffu.options.training import Training
 from tffu.privacy import discovery, local_importances, noisy_training, paper, records, releases
 from tffu.privacy.holdings import Holdings, holders
 from tffu.privacy.ledger import Ledger
+from tffu.privacy.reading import load_steadily
 from tffu.privacy.schema import read_schema
 from tffu.privacy.terms import Terms, agree, find_schema, register
 from tffu.runs import folder
@@ -69,7 +70,8 @@ def _train_and_explain(job: Job) -> Run:
 
 def _begin(job: Job) -> tuple[Terms, Holdings, Training, Federation]:
     options = dataclasses.replace(job.privacy, privacy=register(job.privacy.privacy))
-    dataset, settings = training.read(job), job.settings
+    dataset, settings = load_steadily(job.data, job.reading, options.schema), job.settings
+    display.tell(dataset.notes, job.progress)
     federation = noisy_training.apart(
         federate(dataset, job.splitting, settings.seed, Encoder.unfitted(dataset))
     )
@@ -93,7 +95,6 @@ def _begin(job: Job) -> tuple[Terms, Holdings, Training, Federation]:
         display.tell([f"{unlisted:,} training rows have a class that the schema lacks."], job.progress)
 
     if terms.kind.how == "training":
-        federation = noisy_training.usable(federation)
         settings = noisy_training.with_defaults(terms, settings, job.named, federation)
     elif holdings.schema and "model" not in job.named:
         own = {"learning_rate"} if "client_optimizer" in job.named else set()
@@ -114,12 +115,11 @@ def _go_on(job: Job, earlier: Run) -> tuple[Terms, Holdings, Training, Federatio
         raise InputError("--from keeps the run's mechanism and schema. To change them, train a new run.")
     federation, settings = training.prepare_further(job, earlier)
     terms, holdings = reopened(earlier, federation, changes)
-    if terms.kind.how == "training":
-        federation = noisy_training.usable(noisy_training.apart(federation))
+    federation = noisy_training.apart(federation)
     assert earlier.roster is not None
     rows = federation.rows()
     added = rows[~np.isin(federation.dataset.rows["id"].to_numpy()[rows], earlier.roster.ids)]
-    changed = [federation.clients[at] for at in np.unique(federation.client[added])]
+    changed = np.unique(federation.client[added]).tolist()
     holdings = _waiting(job, terms, federation) or holdings.without(federation, changed, settings)
     return terms, holdings, settings, federation
 
@@ -197,7 +197,7 @@ def _plain(settings: Training) -> Algorithm:
 
 
 def _payers(terms: Terms, settings: Training, federation: Federation) -> list[str]:
-    if terms.protects == "client":  # their names would tell who took part
+    if terms.protects == "client":  # the ledger would tell who took part
         return ["every client"]
     return list(holders(settings, federation))
 
@@ -232,7 +232,11 @@ def _keep(job: Job, terms: Terms, holdings: Holdings, federation: Federation) ->
 
 def _waiting(job: Job, terms: Terms, federation: Federation) -> Holdings | None:
     """What an interrupted command had paid for."""
-    if job.work is None or not (path := job.work / "paid.npz").exists():
+    if job.work is None:
+        return None
+    if not (path := job.work / "paid.npz").exists():
+        if (job.work / "checkpoint.npz").exists():
+            raise InputError(f"The interrupted run in {job.work} was not private. Delete that folder.")
         return None
     arrays = folder.from_bytes(path.name, path.read_bytes())
     identity, files, ledger, figures = json.loads(str(arrays.pop("record")))

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tffu.data import load, write_csv
+from tffu.data import write_csv
 from tffu.data.splitting import labelled
 from tffu.errors import InputError
 from tffu.options.base import sort_into
 from tffu.options.privacy import Privacy
 from tffu.options.reading import Reading
 from tffu.privacy.discovery import shortcomings
+from tffu.privacy.reading import load_steadily
 from tffu.privacy.schema import Schema
 from tffu.privacy.table import Table
 from tffu.privacy.terms import agree, find_schema, register
@@ -52,7 +53,7 @@ def privatize(
     if out is not None:
         check_free(Path(out))
     privacy = dataclasses.replace(privacy, privacy=register(privacy.privacy))
-    dataset = load(data, **reading.given())
+    dataset = load_steadily(data, reading, privacy.schema)
     display.tell(dataset.notes, progress)
     if dataset.kind != "table":
         raise InputError("privatize takes a table. For recordings and images, train with --epsilon.")

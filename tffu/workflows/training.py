@@ -158,7 +158,7 @@ def fit_job(job: Job, settings: Training, federation: Federation, **options: Any
     checkpoint, also = None, options.pop("on_round", None)
     if job.work is not None:
         same = {**settings_as_json(settings), "engine": None, "device": None}
-        identity = [same, federation.roster().fingerprints, job.earlier and job.earlier.id]
+        identity = [same, federation.roster().fingerprints, job.earlier and job.earlier.id, job.privacy.on]
         checkpoint = Checkpoint(job.work / "checkpoint.npz", identity)
     resume = checkpoint.load() if checkpoint else None
     if job.earlier is not None:
