@@ -13,7 +13,7 @@ from tffu.options.training import Training
 from tffu.unlearning.protocol import Task, Unlearned, transfers_of
 
 # A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
-PLAIN_AVERAGE = {"server_optimizer": "average", "server_learning_rate": 1.0}
+PLAIN_AVERAGE: dict[str, Any] = {"server_optimizer": "average", "server_learning_rate": 1.0}
 _BRIEF = 0.004
 
 

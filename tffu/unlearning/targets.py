@@ -1,8 +1,8 @@
 """What a retrained model would say of the forgotten rows, estimated without retraining.
 
 Three opinions are pooled: a stand-in fitted to the remaining rows (see `stand_in`); a copy of the model
-that is pushed off the forgotten rows and let spring back; and, as far as the stand-in is too weak to be
-trusted, the model's own predictions for rows that it never saw.
+that is pushed off the forgotten rows and let spring back; and, as far as the stand-in's
+disagreement is no more than usual, the model's own, made as unsure as on rows that it never saw.
 """
 
 import dataclasses
@@ -41,56 +41,56 @@ class Aim(NamedTuple):
 
 def aim(task: Task, alone: bool) -> Aim:
     """With `alone`, only the requesting clients' rows are read."""
-    model, before, generator = task.model, task.before, task.generator()
-    probe, x, y = probe_of(model.network), before.x, before.y
-    gone = np.bincount(y[task.after.rows()], minlength=len(model.classes)) == 0
+    before, generator = task.before, task.generator()
+    probe, x, y = probe_of(task.model.network), before.x, before.y
+    gone = np.bincount(y[task.after.rows()], minlength=len(before.classes)) == 0
     requesting = np.isin(before.client, before.client[task.rows])
-    taking_part = requesting | (not alone)
+    taking_part, reserved = (
+        requesting | (not alone),
+        np.flatnonzero(requesting & (before.role == Role.RESERVED)),
+    )
     remaining = _favouring_rare(np.flatnonzero(taking_part & (task.after.role == Role.TRAIN)), y, generator)
-    start = model.with_weights(edits.silenced(probe, model.weights, gone))
-    unseen = _paired(start, task, np.flatnonzero(requesting & (before.role == Role.RESERVED)), gone)
+    start = task.model.with_weights(edits.silenced(probe, task.model.weights, gone))
     if not len(remaining):
-        own_moments = probe.moments(model.weights, x[sample(task.rows, _FEW_ROWS, generator)])
-        return Aim(start, unseen, own_moments, 0.0, 0)
-    # A class that is gone is silenced instead: cutting its directions would cost the other classes accuracy.
+        moments = probe.moments(start.weights, x[sample(task.rows, _FEW_ROWS, generator)])
+        return Aim(start, _paired(task, start.probabilities(x[task.rows]), reserved, gone), moments, 0.0, 0)
+
+    # A class that is gone is only silenced: cutting its directions would cost the other classes accuracy.
     strays = task.rows[~gone[y[task.rows]]]
     forgotten = x[sample(strays, _FEW_ROWS, generator)]
 
     def edited(body: Weights, kept: list[np.ndarray]) -> Weights:
         if not len(strays):
             return body
-        odds = len(strays) / len(task.after.rows())
         lost = probe.moments(body, forgotten, body_only=True)
-        return edits.without_own_directions(probe, body, kept, lost, odds)
+        return edits.without_own_directions(probe, body, kept, lost, len(strays) / len(task.after.rows()))
 
     moments = probe.moments(start.weights, x[remaining[:_MOMENT_ROWS]])
-    fresh = model.blueprint.fresh_weights(model.network, task.seed)
-    bodies = [
-        edited(start.weights, moments),
-        edited(fresh, probe.moments(fresh, x[remaining[:_FEW_ROWS]], body_only=True)),
-    ]
+    start = start.with_weights(edited(start.weights, moments))
+    fresh = start.blueprint.fresh_weights(start.network, task.seed)
+    bodies = [start.weights, edited(fresh, probe.moments(fresh, x[remaining[:_FEW_ROWS]], body_only=True))]
     vote = stand_in.fit_stand_in(probe, bodies, x[remaining], y[remaining], generator)
-    transfers = len(bodies) * _messages(model, moments) * len(np.unique(before.client[remaining]))
+    transfers = len(bodies) * _messages(start, moments) * len(np.unique(before.client[remaining]))
 
-    judges = sample(_judges(task, taking_part, alone, gone, remaining), _RESERVED_ROWS, generator)
-    usual, asked, own = vote(x[judges]), vote(x[task.rows]), start.probabilities(x[judges])
-    guessed = special.softmax(stand_in.sharpness(usual.scores, own) * asked.scores, axis=1)
-    handicap = _error(usual.scores, y[judges]) - _error(own, y[judges])
-    trust = _trust(handicap, _error(guessed, y[task.rows]))
-    start = model.with_weights(
-        [old if new is old else old + trust * (new - old) for old, new in zip(start.weights, bodies[0])]
-    )
+    judges = x[sample(_judges(task, taking_part, alone, gone, remaining), _RESERVED_ROWS, generator)]
+    usual, asked = vote(judges), vote(x[task.rows])
+    own, believed = start.probabilities(judges), start.probabilities(x[task.rows])
+    sharpness = stand_in.sharpness(usual.scores, own)
+    judged, guessed = (special.softmax(sharpness * opinion.scores, axis=1) for opinion in (usual, asked))
+    trust = _trust(_disagreement(judged, own), _disagreement(guessed, believed))
+    if alone and task.request.class_ and len(strays):  # only the others still hold that class
+        trust = 0.0
     # The push disturbs any rows, so it counts only as far as these are unlike the ones that remain.
     novelty = np.median(asked.leverage) / (np.median(usual.leverage) or 1)
-    if not alone and novelty > _FAMILIAR and len(strays):
+    if not alone and trust and novelty > _FAMILIAR and len(strays):
         rebound = _rebound(task, start)
-        guessed += (
-            _REBOUND_WEIGHT * min(novelty - 1, 1) * (rebound.model.probabilities(x[task.rows]) - guessed)
-        )
+        weight = _REBOUND_WEIGHT * min(novelty - 1, 1)
+        guessed += weight * (rebound.model.probabilities(x[task.rows]) - guessed)
         transfers += rebound.transfers
     # Of a class that is gone, the model's own second choice says as much as the stand-in.
     share = np.where(gone[y[task.rows]], trust / 2, trust)[:, None]
-    return Aim(start, share * guessed + (1 - share) * unseen, moments, trust, transfers)
+    targets = share * guessed + (1 - share) * _paired(task, believed, reserved, gone)
+    return Aim(start, targets, moments, trust, transfers)
 
 
 def _favouring_rare(rows: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
@@ -122,25 +122,33 @@ def _judges(
     return np.flatnonzero(chosen) if chosen.any() else otherwise
 
 
-def _error(scores: np.ndarray, y: np.ndarray) -> float:
-    return 1 - (metrics.accuracy(scores, y) or 0)
+def _disagreement(one: np.ndarray, other: np.ndarray) -> float:
+    return float(np.square(one - other).sum(axis=1).mean())
 
 
-def _trust(handicap: float, error: float) -> float:
-    """1 unless the stand-in's errors on the forgotten rows are largely explained by its own weakness."""
-    return 1.0 if handicap <= 0 else 1 - (handicap / max(error, handicap)) ** 2
+def _trust(usual: float, found: float) -> float:
+    """Disagreement with the model shows a trace only as far as it exceeds that on rows which neither saw."""
+    return 1 - (usual / found) ** 2 if found > usual else 0.0
 
 
-def _paired(model: Model, task: Task, reserved: np.ndarray, gone: np.ndarray) -> np.ndarray:
-    """For each forgotten row, the prediction for a reserved row of its class and rank in confidence."""
-    x, y = task.before.x, task.before.y
-    targets, offered = model.probabilities(x[task.rows]), model.probabilities(x[reserved])
-    for label in np.setdiff1d(np.intersect1d(y[task.rows], y[reserved]), np.flatnonzero(gone)):
-        own, partners = np.flatnonzero(y[task.rows] == label), offered[y[reserved] == label]
+def _paired(task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.ndarray) -> np.ndarray:
+    """`believed`, each row only as sure of its label as the model is for a reserved row of like rank."""
+    y, places = task.before.y[task.rows], np.arange(len(task.rows))
+    offered = metrics.true_class(task.model.probabilities(task.before.x[reserved]), task.before.y[reserved])
+    sure = believed[places, y]
+    # If the reserved rows stay, so do training rows like them, which vouch for the forgotten ones too.
+    pull = 1 if np.any(task.after.role[reserved] == Role.WITHDRAWN) else 0.5
+    for label in np.intersect1d(y, task.before.y[reserved]):
+        own, partners = np.flatnonzero(y == label), np.sort(offered[task.before.y[reserved] == label])
         ranks = ((np.arange(len(own)) + 0.5) * len(partners) / len(own)).astype(int)
-        targets[own[np.argsort(targets[own, label])]] = partners[np.argsort(partners[:, label])[ranks]]
-    targets = np.where(gone, 0, targets + 1e-30)
-    return targets / targets.sum(axis=1, keepdims=True)
+        own = own[np.argsort(sure[own])]
+        sure[own] -= pull * np.maximum(sure[own] - partners[ranks], 0)
+    sure[gone[y]] = 0
+    others = np.where(gone, 0, believed + 1e-300)
+    others[places, y] = 0
+    targets = others * ((1 - sure) / others.sum(axis=1))[:, None]
+    targets[places, y] = sure
+    return targets
 
 
 def _messages(model: Model, moments: list[np.ndarray]) -> int:
