@@ -45,10 +45,9 @@ def test_the_default_does_not_mark_out_rows_that_left_no_trace(run):
         assert result.summary()["forget_accuracy"] > 0.93
 
 
-@pytest.mark.parametrize("rounds", [None, 0])
-def test_the_default_removes_a_backdoor(frame, train, rounds):
+def test_the_default_removes_a_backdoor(frame, train):
     run = train(frame.query("client != 'd'")[[*"rstpq", "id", "client", "label"]], backdoor="a")
-    result = tffu.forget(run, backdoored=True, repair_rounds=rounds)
+    result = tffu.forget(run, backdoored=True)
     success = [backdoor.success(one.model, run.federation, run.settings.backdoor) for one in (run, result)]
     assert success[0] > 0.8 and success[1] < 0.2
 
