@@ -62,6 +62,11 @@ def test_a_global_seed_replays_no_noise():
     np.testing.assert_allclose(np.corrcoef(draws), np.eye(4), atol=0.1)
 
 
+def test_each_call_gets_its_own_session_token():
+    token = tff.tensorflow.computation(lambda: tff.framework.get_context_stack().current.session_token)
+    assert token() != token()
+
+
 def test_keras_models_survive_a_stock_process():
     model, x = scenarios.keras_model(), np.ones((2, scenarios.WIDTH), np.float32)
     before = model(x)

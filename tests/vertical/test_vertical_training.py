@@ -57,6 +57,15 @@ def test_own_bottoms_and_optimiser_follow_centralised_training(table, options, e
     assert_close(run.model.weights, by_keras(start, federation.x, federation.y, plan, optimizer))
 
 
+def test_dropout_in_a_bottom_follows_the_seed(table, options, engine):
+    def bottom(shape):
+        return tf.keras.Sequential([layers.Input(shape), layers.Dropout(0.5)])
+
+    options = options | {"parties": 2, "rounds": 1, "bottoms": bottom}
+    runs = [tffu.train(table, **options | {"engine": own}) for own in ("direct", engine)]
+    assert_close(runs[0].model.weights, runs[1].model.weights)
+
+
 def test_an_average_round_is_the_mean_of_masked_training(average_run, engine):
     federation = average_run.federation
     settings = dataclasses.replace(average_run.settings, rounds=1, engine=engine)

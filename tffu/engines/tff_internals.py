@@ -55,11 +55,12 @@ def import_compiled(block: tff.framework.CompiledComputation) -> Callable[[Any],
         _initialize_first(graph, proto.initialize_op)
     _isolate(graph)
     inputs, outputs = list(_tensor_names(proto.parameter)), list(_tensor_names(proto.result))
+    token = proto.session_token_tensor_name
 
     def imported(*arguments: tf.Tensor) -> list[tf.Tensor]:
         feeds = dict(zip(inputs, arguments))
-        if proto.session_token_tensor_name:
-            feeds[proto.session_token_tensor_name] = _session_token()
+        if token and _is_read(graph, token, outputs):
+            feeds[token] = _session_token()
         return tf.graph_util.import_graph_def(graph, feeds, outputs, name="imported") if outputs else []
 
     function = tf.compat.v1.wrap_function(imported, [spec_of(leaf) for leaf in leaves(signature.parameter)])
@@ -70,6 +71,11 @@ def import_compiled(block: tff.framework.CompiledComputation) -> Callable[[Any],
         return _packed(signature.result, iter(call_flat(function, flat) or ()))
 
     return call
+
+
+def _is_read(graph: Any, tensor: str, outputs: list[str]) -> bool:
+    read = itertools.chain(outputs, *(node.input for node in graph.node))
+    return tensor.split(":")[0] in {name.split(":")[0] for name in read}
 
 
 def _session_token() -> tf.Tensor:
