@@ -193,5 +193,5 @@ def means(
     _as_percent(ax.yaxis, y)
     if y.endswith(("accuracy", "success", "auc")):  # a t interval of a few seeds can pass the possible
         low, high = ax.get_ylim()
-        ax.set_ylim(max(low, -0.02), min(high, 1 + 0.03 * (1 - max(low, 0)) + 0.002))
+        ax.set_ylim(max(low, -0.02), min(high, 1 + 0.03 * (1 - max(low, 0)) + 0.002), auto=None)
     return finished(ax, _words(x), _words(y), entries if hues else ())
