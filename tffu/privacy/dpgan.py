@@ -6,6 +6,7 @@ by adding or removing one row. Both networks have one hidden layer, small enough
 """
 
 import dataclasses
+import math
 
 import numpy as np
 from scipy.special import expit
@@ -15,9 +16,9 @@ from tffu.privacy.curator import Curator
 from tffu.privacy.table import Context, Release, Table
 
 # Chosen on Adult's reserved rows.
-STEPS, REAL_BATCH, FAKE_BATCH = 150, 1500, 256
+STEPS, WARM_UP, REAL_BATCH, FAKE_BATCH = 150, 60, 1500, 256
 LATENT, MAKER_UNITS, JUDGE_UNITS = 16, 64, 32
-MAKER_RATE, JUDGE_RATE = 0.003, 0.04
+MAKER_RATE, JUDGE_RATE = 0.006, 0.04
 CLASS_SHARE = 0.02
 
 
@@ -92,8 +93,9 @@ def dpgan(table: Table, curator: Curator, context: Context) -> Release:
         codes = np.column_stack([draw(part, random) for part in np.split(chances, starts[1:], axis=1)])
         return source, hidden, chances, codes, labels
 
+    # The two networks circle each other, so rows are drawn from all the later generators, not the last.
+    rows, made = rows_to_release(totals, curator.deviation(1, CLASS_SHARE)), []
     for step, batch in enumerate(curator.entropy.poisson_batches(len(table), rate, STEPS)):
-        maker.rate = MAKER_RATE * (1 - step / STEPS)  # or the two networks keep circling each other
         source, made_hidden, chances, codes, labels = make(FAKE_BATCH)
         fake = one_hot(codes)
         real = clipped_gradient(judge, one_hot(table.codes[batch]), table.labels[batch], real=True)
@@ -107,6 +109,9 @@ def dpgan(table: Table, curator: Curator, context: Context) -> Release:
         pull = judge.back(hidden, error) @ judge.layers[0][:-1].T  # passed straight through the sampling
         pull = chances * (pull - per_column(chances * pull))
         maker.descend([source.T @ maker.back(made_hidden, pull), made_hidden.T @ pull])
+        if step >= WARM_UP:
+            made.append(make(math.ceil(rows / (STEPS - WARM_UP)))[-2:])
 
-    *_, codes, labels = make(rows_to_release(totals, curator.deviation(1, CLASS_SHARE)))
+    chosen = random.permutation(sum(len(labels) for _, labels in made))[:rows]
+    codes, labels = (np.concatenate(part)[chosen] for part in zip(*made))
     return Release(Table.from_codes(codes, labels, table.schema))
