@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from tffu.runtime import cores
 
-Item, Result = TypeVar("Item"), TypeVar("Result")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 _NAME = "tffu-client"
 
 

@@ -53,7 +53,10 @@ def _audit(run: str, **given: Any) -> Any:
 
 
 def _predict(run: str, rows: list[str], out: str, **given: Any) -> Any:
-    return {"rows": len(tffu.predict(_opened(run, given), _one(rows), out, progress=True, **given)), "out": out}
+    return {
+        "rows": len(tffu.predict(_opened(run, given), _one(rows), out, progress=True, **given)),
+        "out": out,
+    }
 
 
 def _export(run: str, out: str, **given: Any) -> Any:

@@ -70,7 +70,7 @@ def extend(
 def _equal_by_chance(known: Roster, found: np.ndarray) -> bool:
     """Whether the data is another table of few distinct rows, and not the run's own with additions."""
     holds_all = (found[np.isin(known.role, RETAINED)] >= 0).all()
-    repeats = np.mean(hashing.occurrence(known.content) > 0)
+    repeats = float(np.mean(hashing.occurrence(known.content) > 0))
     return not holds_all and known.layout.get("kind") == "table" and repeats > _FEW_REPEATS
 
 

@@ -1,5 +1,6 @@
 """Horizontal training: sample the clients, deal their batches, and run a FedAvg round on an engine."""
 
+import functools
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -79,7 +80,7 @@ def dealer(settings: Training, federation: Federation) -> Callable[[int], Deal |
         plan = batches.shuffled(
             rows, clients, settings.batch_size, settings.local_epochs, settings.seed, number
         )
-        return Deal(clients, plan, np.float32([len(own) for own in rows]))
+        return Deal(clients, plan, np.array([len(own) for own in rows], np.float32))
 
     return deal
 
@@ -115,11 +116,11 @@ def horizontal(
         network.specs[at].shape.num_elements() * network.specs[at].dtype.size
         for at in shared_indices(network)
     )
-    engine, extra = direct.fedavg_round, ()
+    engine: Callable[..., direct.Round] = direct.fedavg_round
     if engine_of(settings) == "tff":
         from tffu.engines import tff_fedavg
 
-        engine, extra = tff_fedavg.fedavg_round, (settings.aggregator,)  # type: ignore[assignment]
+        engine = functools.partial(tff_fedavg.fedavg_round, aggregator=settings.aggregator)
 
     def initialize(weights: Weights) -> direct.State:
         aggregator = (
@@ -136,11 +137,11 @@ def horizontal(
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
         work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
         rate = tf.constant(settings.server_learning_rate * min(1, (int(state.server.updates) + 1) / warm_up))
-        round_ = engine(algorithm, work_type, settings.keep_history, *extra)
+        round_ = engine(algorithm, work_type, settings.keep_history)
         outcome = round_(
             state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate
         )
-        figures = {
+        figures: dict[str, Any] = {
             "train_loss": float(outcome.loss),
             "clients": len(plan.steps),
             "bytes": 2 * size * len(plan.steps),

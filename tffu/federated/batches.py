@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tffu.data import hashing
 
@@ -23,7 +24,7 @@ def _mix(value: np.ndarray, salt: np.ndarray | int) -> np.ndarray:
 
 
 def shuffled(
-    rows: Sequence[np.ndarray], clients: Sequence[int], batch_size: int, epochs: int, seed: int, round_: int
+    rows: Sequence[np.ndarray], clients: ArrayLike, batch_size: int, epochs: int, seed: int, round_: int
 ) -> Plan:
     """`epochs` shuffled passes over each of `rows`, which belong to the clients numbered `clients`."""
     streams = _mix(_mix(_mix(np.zeros(1, np.uint64), seed), round_), np.asarray(clients))

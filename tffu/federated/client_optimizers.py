@@ -63,7 +63,7 @@ def build(described: str, network: Network) -> ClientOptimizer:
 
     config = json.loads(described)
     kind = _class_named(name := config.pop("class"))
-    if not (isinstance(kind, type) and issubclass(kind, tf.keras.optimizers.Optimizer)):
+    if tf.keras.optimizers.Optimizer not in getattr(kind, "__mro__", ()):
         raise InputError(f"The client optimiser {name} is not registered with Keras in this process.")
     with tf.init_scope():
         optimizer = kind.from_config(config)

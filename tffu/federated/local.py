@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,7 +82,7 @@ def local_loop(network: Network, rule: Rule, optimizer: str = "sgd") -> Loop:
             result = rule(network, weights, Batch(rows, mask, number, seed, work.hyper, anchor))
 
             moved = list(result.weights)
-            trainable = [moved[index] for index in network.trainable]
+            trainable: Sequence[tf.Tensor] = [moved[index] for index in network.trainable]
             state, trainable = client_optimizer.update(
                 state, trainable, result.gradients, work.hyper["learning_rate"]
             )

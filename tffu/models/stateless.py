@@ -58,7 +58,7 @@ def bound(variables: Sequence[tf.Variable], values: Sequence[tf.Tensor]) -> Iter
         restore_classes()
         outer = getattr(_thread, "values", {})
         _thread.values = outer | {id(variable): value for variable, value in zip(variables, values)}
-        classes = [type(variable) for variable in variables]
+        classes: list[Any] = [type(variable) for variable in variables]
         final: list[tf.Tensor] = []
         try:
             for variable, base in zip(variables, classes):

@@ -39,7 +39,8 @@ def save(run: Run, path: Path) -> None:
         "encoder": model.encoder.to_json(),
         "privacy": run.privacy,
     }
-    files = {"weights.npz": {str(at): np.asarray(weight) for at, weight in enumerate(model.weights)}}
+    weights = {str(at): np.asarray(weight) for at, weight in enumerate(model.weights)}
+    files: dict[str, Any] = {"weights.npz": weights}
     files |= {"sums.npz": dict(model.sums)} if model.sums else {}
     if model.blueprint.name not in BUILDERS:
         files["architecture.json"] = architecture.describe(model.network.keras)
