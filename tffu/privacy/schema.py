@@ -156,6 +156,10 @@ def _column(name: str, entry: Mapping[str, Any]) -> Column:
     if "categories" in entry:
         categories = _names(f"The categories of {name!r}", entry["categories"])
         return Column(name, tuple(dict.fromkeys([*categories, OTHER])))
+    if "bounds" not in entry or not isinstance(entry.get("bins", 8), int):
+        raise InputError(
+            f'Schema column {name!r} needs categories, or bounds with a number of bins or a list of edges.'
+        )
     low, high = map(float, entry["bounds"])
     bins = len(entry["edges"]) + 1 if "edges" in entry else entry.get("bins", 8)
     if not (np.isfinite(high - low) and 1 <= bins <= MOST_LEVELS):
