@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 
 
 def configure() -> None:
@@ -14,6 +15,7 @@ def configure() -> None:
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    warnings.filterwarnings("ignore", "IProgress not found")  # from shap and pooch, in a notebook
 
 
 def cores() -> int:

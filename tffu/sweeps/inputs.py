@@ -4,8 +4,6 @@ import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import pooch
-
 from tffu.data import Dataset, Reading, Splitting, load
 from tffu.errors import InputError
 from tffu.options.training import Training
@@ -44,6 +42,8 @@ class Inputs:
         return self._keys[id(value)][0]
 
     def key_of_file(self, path: str) -> str:
+        import pooch
+
         if path not in self._files:
             self._files[path] = pooch.file_hash(path)
         return self._files[path]
