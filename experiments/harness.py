@@ -121,7 +121,7 @@ def save(options: Options, figure: Figure, part: str = "", legend: bool = True) 
         entries |= dict(zip((text.get_text() for text in own.get_texts()), own.legend_handles))
         own.remove()
     if entries:
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=5, frameon=False)
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=7, frameon=False)
     drawn = io.BytesIO()
     figure.savefig(drawn, dpi=90)
     # A palette makes the committed files a third of the size.

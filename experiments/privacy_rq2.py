@@ -45,6 +45,7 @@ def experiment(options: Options) -> pd.DataFrame:
     steering = trials(options, {**grid, "epsilon": 1.0}, cell=steering_importances)
 
     figure, axes = panels(2, 3, sharey="col")
+    figure.set_figwidth(12.5)
     results["ε"] = results["epsilon"].map("{:g}".format)
     for row, mechanism in zip(axes, MECHANISMS):
         own = steering[(steering["mechanism"] == mechanism) & steering["column"].isin(COLUMNS)]

@@ -41,6 +41,8 @@ def experiment(options: Options) -> pd.DataFrame:
             plots.means(own, "round", score, "mechanism", ax)
         column[0].set_title(f"ε = {epsilon:g}")
         mark_majority(options, column[0])
+    if not options.quick:  # laplace, near chance, would flatten the other lines; AUC and loss show it
+        axes[0, 0].set_ylim(0.7, 0.87)
     save(options, figure)
 
     keys, metrics = ["mechanism", "units", "epsilon"], ["lead_in_accuracy", "lead_in_loss"]

@@ -55,7 +55,7 @@ def train(
     units: str,
     explainer: str,
     **options: Any,
-) -> tffu.Run:
+) -> "tffu.Run":
     if mechanism in BASELINES:
         privacy = BASELINES[mechanism]
     else:
@@ -67,7 +67,7 @@ def train(
     return tffu.train(data, **privacy, **options)
 
 
-def curve(**settings: Any) -> tffu.Run:
+def curve(**settings: Any) -> "tffu.Run":
     """One run serves 5, 10 and 20 rounds, since a client releases its noisy rows once."""
     return train(rounds=ROUNDS[-1], eval_every=1, **settings)
 
@@ -91,8 +91,8 @@ def majority(options: Options) -> float:
 def mark_majority(options: Options, ax: Axes) -> None:
     share = majority(options)
     ax.axhline(share, color=MUTED, linestyle=":")
-    place = {"xycoords": ax.get_yaxis_transform(), "ha": "right", "va": "bottom"}
-    ax.annotate("majority class", (1, share), fontsize="x-small", color=MUTED, **place)
+    place = {"xycoords": ax.get_yaxis_transform(), "ha": "right", "va": "top"}
+    ax.annotate("majority class", (1, share - 0.001), fontsize="x-small", color=MUTED, **place)
 
 
 def with_majority(options: Options, found: pd.DataFrame) -> pd.DataFrame:
@@ -116,8 +116,7 @@ def draw_by_epsilon(options: Options, rounds: pd.DataFrame, axes: Sequence[Axes]
     both = pd.concat([rounds, theirs.assign(mechanism="published")]).query("round == 20")
     both["mechanism"] = both["mechanism"].replace(dict(zip(BASELINES, MECHANISMS)))
     both["ε"] = both["epsilon"].map("{:g}".format).replace("inf", "no noise")
+    mark_majority(options, axes[0])
     for ax, score in zip(axes, SCORES):
         plots.means(both.sort_values("epsilon", kind="stable"), "ε", score, "mechanism", ax)
-        ax.set_autoscaley_on(True)
     axes[0].set_title(title)
-    mark_majority(options, axes[0])
