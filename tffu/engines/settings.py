@@ -19,6 +19,8 @@ from tffu.models.builtin import BY_ROW_RANK, MAX_DEFAULT_ROUNDS, OWN_MODEL, PRES
 from tffu.options.base import flag
 from tffu.options.training import Training
 
+_TFF_NEEDS = ("jax", "portpicker", "tensorflow_model_optimization", "vizier")
+
 
 def resolve(settings: Training, encoder: Encoder) -> Training:
     """Settings with nothing left open but the engine and device, and `model` a `Blueprint`."""
@@ -84,6 +86,8 @@ def engine_of(settings: Training) -> str:
         raise InputError("TensorFlow Federated is not installed. The README says how to add it.")
     if settings.engine == "direct" and settings.aggregator is not None:
         raise InputError("A TFF aggregator needs the tff engine.")
+    if installed and settings.engine != "direct" and not all(map(importlib.util.find_spec, _TFF_NEEDS)):
+        raise InputError("TensorFlow Federated is installed without what it needs: pip install 'tffu[tff]'.")
     return settings.engine or ("tff" if installed else "direct")
 
 
