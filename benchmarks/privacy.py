@@ -136,6 +136,7 @@ def cost(runs: int) -> Iterator[Record]:
         "plain, batches of 32": {},
         "plain, batches of 256": {"batch_size": 256},
         "dpsgd, batches of 256": {"privacy": "dpsgd", "epsilon": 1},
+        "dpsgd, batches of 32": {"privacy": "dpsgd", "epsilon": 1, "batch_size": 32},
     }.items():
         spans = []
         for rounds in (10, 10, 10 + 20 * runs):  # the first compiles; the difference leaves out setting up

@@ -158,7 +158,7 @@ def _column(name: str, entry: Mapping[str, Any]) -> Column:
         return Column(name, tuple(dict.fromkeys([*categories, OTHER])))
     if "bounds" not in entry or not isinstance(entry.get("bins", 8), int):
         raise InputError(
-            f'Schema column {name!r} needs categories, or bounds with a number of bins or a list of edges.'
+            f"Schema column {name!r} needs categories, or bounds with a number of bins or a list of edges."
         )
     low, high = map(float, entry["bounds"])
     bins = len(entry["edges"]) + 1 if "edges" in entry else entry.get("bins", 8)
