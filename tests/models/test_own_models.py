@@ -185,6 +185,19 @@ def test_dropout_follows_the_seed_and_differs_between_steps():
     assert moved(12, 0).sum() > 45
 
 
+def test_two_dropout_layers_draw_different_masks():
+    model = tf.keras.Sequential(
+        [layers.Input((2000,)), layers.Dropout(0.5), layers.Dropout(0.5), layers.Dense(2)]
+    )
+    plan = blueprint(model, (2000,), 2)
+    rows, batches = {"x": np.full((1, 2000), 0.01), "y": np.array([0])}, np.zeros((1, 1), int)
+    network = plan.network((2000,), 2)
+    weights, _ = train_locally(
+        network, rules.cross_entropy, plan.given, rows, batches, {"learning_rate": 1.0}
+    )
+    assert np.mean(weights[0] != plan.given[0]) == pytest.approx(0.25, abs=0.04)
+
+
 def test_a_custom_layer_is_not_imported_on_opening(tmp_path):
     x, y = waves()
     run = tffu.train((x, y), tmp_path / "run", model=custom, rounds=1)

@@ -77,7 +77,8 @@ class _SeededGenerator(backend.RandomGenerator):
         self._built, self._base, self._draws = True, seed, draws
 
     def make_seed_for_stateless_op(self) -> tf.Tensor:
-        return self._base + tf.constant([0, next(self._draws) << 32], tf.int64)
+        # XLA keeps only the low 32 bits of each half, so those must tell the draws apart.
+        return self._base + tf.constant([next(self._draws) * 0x9E3779B1, 0], tf.int64)
 
 
 @contextlib.contextmanager
