@@ -7,7 +7,7 @@ CASE = ["data", "seed", "request"]
 
 def tables(records: pd.DataFrame) -> str:
     original = records[records["method"] == "none"].set_index(CASE)
-    kept = original[["distance", "forget_accuracy", "backdoor_success", "told_apart"]]
+    kept = original[["distance", "forget_accuracy", "test_accuracy", "backdoor_success", "told_apart"]]
     records = records.join(kept.add_prefix("original_"), on=CASE)
     records["told"] = records["original_told_apart"].eq(True)
     records["excess"] = records["original_distance"] - records["retrained_distance"]
@@ -16,6 +16,7 @@ def tables(records: pd.DataFrame) -> str:
     ]
     for name in ("forget_accuracy", "test_accuracy", "backdoor_success"):
         records[f"{name}_gap"] = records[name] - records[f"retrained_{name}"]
+    records["original_gap"] = records["original_test_accuracy"] - records["retrained_test_accuracy"]
     records["cost"] = records["cpu_seconds"] / records["levelled_cpu_seconds"]
     single = records[records["request"] != "twenty"]
     return "\n\n".join(map(_markdown, (_default(records), _methods(single), _verdicts(single))))
@@ -44,6 +45,7 @@ def _default(records: pd.DataFrame) -> pd.DataFrame:
             "Gap": _spread(group["forget_accuracy_gap"], style="+.1f"),
             "Retraining's SD": f"{100 * group['retrained_forget_deviation'].pow(2).mean() ** 0.5:.1f}",
             "Test gap": _spread(group["test_accuracy_gap"], style="+.1f"),
+            "Original's test gap": f"{100 * group['original_gap'].mean():+.1f}",
             "Backdoor, %": _three(group, "backdoor_success"),
             "Closed, % (seeds)": f"{closed} ({group['told'].sum()})"
             if (closed := _spread(group["closed"], style=".0f"))
