@@ -21,7 +21,6 @@ from tffu.data import Dataset, Role, downloads, named, write_simulated
 CLIENTS, FRACTION = 10, 0.3
 LAMBDA, STEPS = 0.7, 50
 LEARNING_RATE = 0.15
-MNIST_EVERY = 5  # every fifth image: 12,000 to share out and 2,000 to test on
 THIRD_PARTIES = ("reserved", "noise")
 
 
@@ -56,13 +55,11 @@ def datasets(quick: bool) -> list[dict[str, Any]]:
             {**_ntnu("HAR70+", "har70plus", simulate=3_500), "rounds": 3},
             {"dataset": "digits non-iid", "data": _digits(), "partition": "dirichlet:0.5", "rounds": 3},
         ]
-    mnist = tffu.load("mnist")
-    mnist = mnist.take(np.arange(0, len(mnist), MNIST_EVERY))
     return [
         {**_ntnu("HAR70+", "har70plus"), "rounds": 10},
         {**_ntnu("HARTH", "harth"), "rounds": 10},
-        {"dataset": "MNIST iid", "data": mnist, "partition": "iid", "rounds": 10},
-        {"dataset": "MNIST non-iid", "data": mnist, "partition": "dirichlet:0.5", "rounds": 10},
+        {"dataset": "MNIST iid", "data": "mnist", "partition": "iid", "rounds": 5},
+        {"dataset": "MNIST non-iid", "data": "mnist", "partition": "dirichlet:0.5", "rounds": 5},
         {"dataset": "HAPT", "data": "hapt", "rounds": 60},
         {"dataset": "watch", "data": "watch", "rounds": 100},
     ]

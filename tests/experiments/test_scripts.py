@@ -71,7 +71,7 @@ def test_a_lead_is_positive_where_the_adaptive_mechanism_is_better(root):
 def test_importances_disagree_by_their_total_variation(root):
     from privacy_rq4 import disagreement
 
-    index = pd.MultiIndex.from_product([[1, 5], "01", "ab"], names=["round", "client", "column"])
+    index = pd.MultiIndex.from_product([[1, 5], ["0", "1"], ["a", "b"]], names=["round", "client", "column"])
     found = pd.DataFrame({"importance": [1, 0, 0, 1, 1, 0, 0.2, 0.8]}, index).reset_index()
     [gaps] = disagreement(found.assign(split="iid", mechanism="any", seed=0)).to_dict("records")
     assert np.allclose([gaps["between_clients"], gaps["between_rounds"]], [0.5, 0.1])
