@@ -27,6 +27,7 @@ tffu.configure()
 
 from tffu.data import Role, backdoor  # noqa: E402
 from tffu.engines.fitting import fit  # noqa: E402
+from tffu.errors import DivergedError  # noqa: E402
 from tffu.evidence import distance, references  # noqa: E402
 from tffu.options.forgetting import Forgetting, Request  # noqa: E402
 from tffu.outputs import staged  # noqa: E402
@@ -130,13 +131,19 @@ _compiled: set[Any] = set()
 
 
 def apply(task: Task, options: Forgetting) -> tuple[Unlearned, float, float]:
-    """The method's result, CPU seconds and wall seconds, once it has been compiled."""
+    """The method's result, CPU seconds and wall seconds, once compiled. One that diverges tries again."""
     task = dataclasses.replace(task, options=options)
     name, method = methods.choose(task)
-    if (key := (task.model.network, name)) not in _compiled:
-        _compiled.add(key)
-        method(task)
-    return timed(method, task)
+    try:
+        if (key := (task.model.network, name)) not in _compiled:
+            method(task)
+            _compiled.add(key)
+        return timed(method, task)
+    except DivergedError:
+        if name not in ("finetune", "not"):
+            raise
+        rate = task.option("learning_rate", task.settings.learning_rate) / 3
+        return apply(task, dataclasses.replace(options, learning_rate=rate))
 
 
 def figures(model: Any, task: Task, retrained: Sequence[np.ndarray]) -> dict[str, Any]:

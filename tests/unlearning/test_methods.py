@@ -45,6 +45,12 @@ def test_the_default_does_not_mark_out_rows_that_left_no_trace(run):
         assert result.summary()["forget_accuracy"] > 0.93
 
 
+@pytest.mark.parametrize("rate", [30.0, 1e30])
+def test_a_repair_that_would_wreck_the_model_is_not_kept(run, rate):
+    unstable = dataclasses.replace(run, settings=dataclasses.replace(run.settings, learning_rate=rate))
+    assert tffu.forget(unstable, client="a", fraction=0.3).summary()["retain_accuracy"] > 0.95
+
+
 def test_the_default_removes_a_backdoor(frame, train):
     run = train(frame.query("client != 'd'")[[*"rstpq", "id", "client", "label"]], backdoor="a")
     result = tffu.forget(run, backdoored=True)

@@ -1,5 +1,6 @@
 """Federated rounds on the rows that remain."""
 
+import contextlib
 import dataclasses
 import functools
 from typing import Any
@@ -9,12 +10,15 @@ import numpy as np
 from tffu.data import Federation
 from tffu.engines.fitting import Algorithm, fit
 from tffu.engines.horizontal import Deal, dealer, horizontal
+from tffu.errors import DivergedError
 from tffu.options.training import Training
 from tffu.unlearning.protocol import Task, Unlearned, transfers_of
+from tffu.unlearning.stepping import sample
 
 # A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
 PLAIN_AVERAGE: dict[str, Any] = {"server_optimizer": "average", "server_learning_rate": 1.0}
-_BRIEF = 0.004
+_BRIEF, _EVER_GENTLER = 0.004, (1, 0.2, 0.04)
+_CHECKED_ROWS, _TOLERATED_LOSS = 256, 0.01
 
 
 def repair(
@@ -44,9 +48,23 @@ def repair(
 
 
 def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
-    """Gentle rounds, each cut to a fixed share of all the steps that the run took."""
+    """Gentle rounds, each cut to a fixed share of all the steps that the run took.
+
+    A sharp model can be thrown off even so. Rounds that lose accuracy on the remaining rows are taken
+    again more gently, and in the end dropped.
+    """
+    if not (rounds := task.option("repair_rounds", rounds)):
+        return unlearned
+    rows = sample(task.after.rows(), _CHECKED_ROWS, task.generator())
+    least = (unlearned.model.accuracy(task.after, rows) or 0) - _TOLERATED_LOSS
     share = _BRIEF * task.settings.rounds
-    return repair(task, unlearned, rounds, share, learning_rate=gentle_rate(task))
+    for factor in _EVER_GENTLER:
+        with contextlib.suppress(DivergedError):
+            repaired = repair(task, unlearned, rounds, share, learning_rate=factor * gentle_rate(task))
+            if (repaired.model.accuracy(task.after, rows) or 0) >= least:
+                return repaired
+        unlearned = unlearned._replace(transfers=unlearned.transfers + 2 * rounds * task.audience)
+    return unlearned._replace(details={**unlearned.details, "repair_rounds": 0})
 
 
 def gentle_rate(task: Task) -> float:
