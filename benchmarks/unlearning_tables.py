@@ -75,7 +75,7 @@ def _methods(records: pd.DataFrame) -> pd.DataFrame:
             "Cost, %": _spread(group["cost"], style=".0f"),
             "Transfers, %": _spread(group["transfers"] / group["levelled_transfers"], style=".0f"),
         }
-        for method, group in compared.groupby("method", sort=False)
+        for method, group in compared.groupby("method")
     )
 
 
