@@ -26,6 +26,10 @@ MODELS = {
     "even taps": lambda: stack((16, 2), layers.Conv1D(3, 4, use_bias=False), layers.MaxPool1D(4)),
     "not monotone": lambda: stack((16, 2), layers.Conv1D(3, 5, activation="gelu"), layers.MaxPool1D()),
     "causal": lambda: stack((16, 2), layers.Conv1D(3, 5, padding="causal"), layers.MaxPool1D(3)),
+    "lstm": lambda: stack(
+        (6, 2), layers.Bidirectional(layers.LSTM(3, return_sequences=True)), layers.LSTM(2)
+    ),
+    "masked lstm": lambda: stack((6, 2), layers.Masking(), layers.LSTM(3)),
     "nested": lambda: stack((16, 2), stack((16, 2), layers.Conv1D(3, 5, padding="same")), layers.MaxPool1D()),
 }
 

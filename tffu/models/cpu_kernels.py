@@ -1,9 +1,10 @@
-"""The same convolutions and max pooling, arranged so that TensorFlow's CPU kernels run them faster.
+"""The same convolutions, max pooling and LSTMs, arranged so that TensorFlow's CPU kernels run them faster.
 
-Three rearrangements, each an identity, apply to stock layers in any model:
+Four rearrangements, each an identity, apply to stock layers in any model:
 TensorFlow's MaxPoolGrad has no vectorised CPU kernel, so pooling by two is an elementwise maximum;
 a bias and a ReLU commute with that maximum, so they follow it, on a fraction of the values;
-and a convolution with few filters leaves most vector lanes idle, so it takes two columns at a time.
+a convolution with few filters leaves most vector lanes idle, so it takes two columns at a time;
+and an LSTM's loop of small operations becomes TensorFlow's one fused kernel.
 """
 
 import functools
@@ -26,6 +27,8 @@ def rearrange(model: tf.keras.Model) -> None:
     for layer in every:
         if _is_plain_convolution(layer):
             vars(layer)["convolution_op"] = functools.partial(_convolve, layer.convolution_op, layer.padding)
+        elif _is_plain_lstm(layer):
+            vars(layer)["call"] = functools.partial(_fused_lstm, layer, layer.call)
         elif _is_pool_by_two(layer):
             source = _only_source(layer) if simple else None
             if source is not None and _is_plain_convolution(source) and _commutes_with_maximum(source):
@@ -49,6 +52,16 @@ def _is_pool_by_two(layer: Any) -> bool:
         and layer.strides == layer.pool_size
         and set(layer.pool_size) <= {1, 2, 4}
         and (layer.data_format, layer.padding) == ("channels_last", "valid")
+    )
+
+
+def _is_plain_lstm(layer: Any) -> bool:
+    return (
+        type(layer) is layers.LSTM
+        and (layer.activation, layer.recurrent_activation) == (activations.tanh, activations.sigmoid)
+        and layer.use_bias
+        and not (layer.dropout or layer.recurrent_dropout)
+        and not (layer.stateful or layer.time_major or layer.return_state)
     )
 
 
@@ -119,3 +132,29 @@ def _convolve(
     paired = tf.reshape(tf.concat(shifted, axis=-1), [*rows, (taps + 1) // 2, 2 * channels, 2 * filters])
     outputs = stock(tf.reshape(inputs, [-1, *inputs.shape[1:-2], width // 2, 2 * channels]), paired)
     return tf.reshape(outputs, [-1, *outputs.shape[1:-2], 2 * outputs.shape[-2], filters])
+
+
+def _fused_lstm(
+    layer: Any, stock: Any, inputs: Any, mask: Any = None, training: Any = None, initial_state: Any = None
+) -> tf.Tensor:
+    if mask is not None or initial_state is not None or not tf.is_tensor(inputs) or inputs.shape[1] is None:
+        return stock(inputs, mask=mask, training=training, initial_state=initial_state)
+    by_time, cell = tf.transpose(inputs, [1, 0, 2]), layer.cell
+    start, no_peephole = tf.zeros([tf.shape(inputs)[0], layer.units]), tf.zeros([layer.units])
+    hidden = tf.raw_ops.BlockLSTM(  # not V2, which has Keras's order of gates but a wrong gradient
+        seq_len_max=inputs.shape[1],
+        x=tf.reverse(by_time, [0]) if layer.go_backwards else by_time,
+        cs_prev=start,
+        h_prev=start,
+        w=_cell_before_forget(tf.concat([cell.kernel, cell.recurrent_kernel], axis=0)),
+        b=_cell_before_forget(cell.bias),
+        forget_bias=0.0,
+        cell_clip=-1.0,
+        **dict.fromkeys(("wci", "wcf", "wco"), no_peephole),
+    ).h
+    return tf.transpose(hidden, [1, 0, 2]) if layer.return_sequences else hidden[-1]
+
+
+def _cell_before_forget(weights: tf.Tensor) -> tf.Tensor:
+    input_, forget, cell, output = tf.split(weights, 4, axis=-1)
+    return tf.concat([input_, cell, forget, output], axis=-1)

@@ -36,7 +36,7 @@ class Network:
         self.keras, self.rebuild, self.shape, self.classes = model, rebuild, tuple(shape), classes
         if not tf.config.list_physical_devices("GPU"):
             cpu_kernels.rearrange(model)
-        self.xla = xla.prepare(model)
+        self.xla = xla.suits(model)
         self.input_shape = input_shape_of(model, self.shape)
         self.outputs, self._ending = _inspect_output(model, self.input_shape)
         self.variables = list(model.weights)
