@@ -55,7 +55,7 @@ def features(folder: Path) -> Iterator[Feature]:
         yield f"vertical-{scheme}", "train", [table], {"parties": 3, "vertical": scheme, "rounds": 20}
     for method in METHODS:
         yield f"forget-{method}", "forget", [folder / "train-table"], {"client": 1, "method": method}
-    yield "forget-exact", "forget", [folder / "train-exact"], {"client": "501"}
+    yield "forget-exact", "forget", [folder / "train-exact"], {"client": "sim001"}
     yield "forget-party", "forget", [folder / "vertical-split"], {"party": 2}
     yield "audit", "audit", [folder / "forget-realign"], {}
     for explainer in ("shap", "lime", "eli5"):

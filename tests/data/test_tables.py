@@ -225,3 +225,10 @@ def test_written_text_stays_text_and_nothing_is_overwritten(tmp_path):
     with pytest.raises(InputError, match="already exists"):
         write_csv(FRAME, path)
     assert list(tmp_path.iterdir()) == [path] and len(read_table(path)) == 4
+
+
+def test_dates_saved_as_day_numbers_are_no_feature():
+    days = [45300, 45310.5, 44000, 45301]
+    found = load(FRAME.assign(visit_date=days, salary=days), label="label")
+    assert found.columns == ("age", "weight", "city", "salary")
+    assert any("'visit_date'" in note and "day numbers" in note for note in found.notes)
