@@ -5,6 +5,7 @@ which shows any retracing or recompiling, and `command` a whole process, imports
 """
 
 import argparse
+import json
 import shutil
 import subprocess
 import sys
@@ -24,7 +25,7 @@ from tffu.data import write_simulated
 from tffu.options.base import flag
 
 METHODS = ("realign", "retrain", "kl", "finetune", "neggrad-plus", "projected-ascent", "federaser", "not")
-MECHANISMS = ("uniform", "laplace", "dpgan", "dpsgd", "dp-fedavg", "paper-adaptive")
+MECHANISMS = ("uniform", "laplace", "dpgan", "dpsgd", "dp-fedavg")
 Feature = tuple[str, str, list[Any], dict[str, Any]]  # name, verb, arguments, options
 SUFFIXES = {"predict": ".csv", "privatize": ".csv", "export": ".keras", "report": ".html"}
 
@@ -36,6 +37,9 @@ def write_inputs(folder: Path, scale: int) -> None:
         table[f"kind{at}"] = generator.choice(list("abcde"), rows)
     score = table["number0"] - table["number1"] + (table["kind0"] == "a") + generator.normal(0, 0.5, rows)
     table.assign(label=np.where(score > 0, "yes", "no")).to_csv(folder / "table.csv", index=False)
+    columns = {f"number{at}": {"bounds": [-3, 3]} for at in range(8)}
+    columns |= {f"kind{at}": {"categories": list("abcde")} for at in range(4)}
+    (folder / "schema.json").write_text(json.dumps({"classes": ["no", "yes"], "columns": columns}))
     write_simulated(folder / "recordings", like="har70plus", people=6, rows=4000 * scale, seed=0)
     grid = (
         f"[train]\ndata = '{folder / 'table.csv'}'\nrounds = 10\nlearning_rate = [0.03, 0.1]\nseed = [0, 1]\n"
@@ -58,10 +62,12 @@ def features(folder: Path) -> Iterator[Feature]:
     yield "forget-exact", "forget", [folder / "train-exact"], {"client": "sim001"}
     yield "forget-party", "forget", [folder / "vertical-split"], {"party": 2}
     yield "audit", "audit", [folder / "forget-realign"], {}
+    private = {**short, "epsilon": 2, "schema": folder / "schema.json"}
     for explainer in ("shap", "lime", "eli5"):
-        yield f"adaptive-{explainer}", "train", [table], {**short, "epsilon": 2, "explainer": explainer}
+        yield f"adaptive-{explainer}", "train", [table], {**private, "explainer": explainer}
     for mechanism in MECHANISMS:
-        yield mechanism, "train", [table], {**short, "epsilon": 2, "privacy": mechanism}
+        yield mechanism, "train", [table], {**private, "privacy": mechanism}
+    yield "paper-adaptive", "train", [table], {**short, "epsilon": 2, "privacy": "paper-adaptive"}
     yield "privatize", "privatize", [table], {"epsilon": 2}
     yield "predict", "predict", [folder / "train-table", table], {}
     yield "export", "export", [folder / "train-table"], {}
