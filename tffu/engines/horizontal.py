@@ -18,6 +18,7 @@ from tffu.federated.fedavg import Client, FedAvg, fedavg, shared_indices
 from tffu.federated.local import Share, Work, WorkType, as_tensors
 from tffu.models.network import Network, Weights
 from tffu.options.training import Training
+from tffu.threads import current_device
 
 
 class Rounds(NamedTuple):
@@ -43,7 +44,7 @@ _tensors: dict[tuple[int, str], tf.Tensor] = {}
 
 def tensor_of(array: np.ndarray) -> tf.Tensor:
     """The array on the current device, copied once for as long as it lives."""
-    key = (id(array), tf.identity(0.0).device)
+    key = (id(array), current_device())
     if key not in _tensors:
         _tensors[key] = tf.identity(tf.constant(array))
         weakref.finalize(array, _tensors.pop, key)
