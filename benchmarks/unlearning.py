@@ -43,6 +43,8 @@ METHODS = (
 JUDGED = ("class", "backdoor")  # these requests get an independent retraining and, on watch, shadows
 RETRAINS, SHADOWS = 2, {"watch": 4}
 MNIST_ROWS = 12_000
+# With a fifth of the rows, the default 20 rounds neither level off nor learn the backdoor.
+MNIST_TRAINING = {"partition": "dirichlet:0.5", "rounds": 50, "learning_rate": 0.1, "eval_every": 2}
 HISTORY_KEPT = 10  # rounds of updates, evenly spaced
 TIMED_ROUNDS = 3
 KEY = ["data", "seed", "request", "method"]
@@ -65,7 +67,7 @@ def requester(seed: int) -> str:
 def original(work: Path, name: str, seed: int, planted: bool) -> Any:
     path = work / f"{name}-{seed}{'-backdoor' * planted}"
     if not path.exists():
-        options = {"partition": "dirichlet:0.5", "eval_every": 2} if name == "mnist" else {"eval_every": 5}
+        options = MNIST_TRAINING if name == "mnist" else {"eval_every": 5}
         run = tffu.train(
             dataset(name),
             seed=seed,

@@ -1,12 +1,14 @@
 """Running TensorFlow calls side by side. They release the interpreter's lock, so threads suffice."""
 
+import contextlib
 import functools
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import tensorflow as tf
+from threadpoolctl import ThreadpoolController
 
 from tffu.runtime import cores
 
@@ -31,6 +33,18 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> l
             return function(item)
 
     return list(_pool(cores()).map(placed, items))
+
+
+@contextlib.contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """For small NumPy algebra between TensorFlow calls: idle BLAS threads spin on the cores that those need."""
+    with _blas().limit(limits=1, user_api="blas"):
+        yield
+
+
+@functools.cache
+def _blas() -> ThreadpoolController:
+    return ThreadpoolController()
 
 
 def current_device() -> str:

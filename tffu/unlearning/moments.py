@@ -50,14 +50,11 @@ class Probe:
         self.last: Affine | None = None  # the layer that gives the logits, if it is trainable
         signature = [network.specs, tf.TensorSpec([None, *network.shape])]
         self._moments = tf.function(self._trace_moments, autograph=False).get_concrete_function(*signature)
-        self._body_moments = tf.function(
-            lambda weights, x: self._moments(weights, x)[: len(self.body)], autograph=False
-        ).get_concrete_function(*signature)
         self._features = tf.function(self._trace_features, autograph=False).get_concrete_function(*signature)
 
-    def moments(self, weights: Weights, x: np.ndarray, *, body_only: bool = False) -> list[np.ndarray]:
-        """For each of `layers`, or of `body`, the mean of u uᵀ over its inputs u."""
-        batches = _in_batches(self._body_moments if body_only else self._moments, weights, x)
+    def moments(self, weights: Weights, x: np.ndarray) -> list[np.ndarray]:
+        """For each of `layers`, the mean of u uᵀ over its inputs u."""
+        batches = _in_batches(self._moments, weights, x)
         return [np.sum(parts, axis=0, dtype=np.float64) / len(x) for parts in zip(*batches)]
 
     def features(self, weights: Weights, x: np.ndarray) -> np.ndarray:

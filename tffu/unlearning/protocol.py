@@ -50,6 +50,16 @@ class Task:
         return len(np.unique(self.after.client[self.after.rows()]))
 
     @property
+    def requesting(self) -> np.ndarray:
+        """A mask of every row of the clients that have rows to forget."""
+        return np.isin(self.before.client, self.before.client[self.rows])
+
+    @property
+    def gone(self) -> np.ndarray:
+        """A mask of the classes that have no training row left."""
+        return np.bincount(self.before.y[self.after.rows()], minlength=len(self.before.classes)) == 0
+
+    @property
     def columns(self) -> list[str]:
         """The columns to forget."""
         kept = self.after.encoder.groups

@@ -17,7 +17,7 @@ from tffu.unlearning.stepping import sample
 
 # A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
 PLAIN_AVERAGE: dict[str, Any] = {"server_optimizer": "average", "server_learning_rate": 1.0}
-_BRIEF, _EVER_GENTLER = 0.004, (1, 0.2, 0.04)
+_BRIEF_STEPS, _EVER_GENTLER = 27, (0.6, 0.15, 0.04)
 _CHECKED_ROWS, _TOLERATED_LOSS = 256, 0.01
 
 
@@ -31,7 +31,7 @@ def repair(
     rounds = task.option("repair_rounds", rounds)
     if not rounds:
         return unlearned
-    changed = dataclasses.replace(task.settings, rounds=rounds, **{**PLAIN_AVERAGE, **settings})
+    changed = dataclasses.replace(task.settings, rounds=rounds, eval_every=0, **{**PLAIN_AVERAGE, **settings})
     fitted = fit(
         changed,
         task.after,
@@ -48,7 +48,7 @@ def repair(
 
 
 def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
-    """Gentle rounds, each cut to a fixed share of all the steps that the run took.
+    """Gentle rounds, each cut to a few dozen steps in all, and at least one a client.
 
     A sharp model can be thrown off even so. Rounds that lose accuracy on the remaining rows are taken
     again more gently, and in the end dropped.
@@ -57,7 +57,7 @@ def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
         return unlearned
     rows = sample(task.after.rows(), _CHECKED_ROWS, task.generator())
     least = (unlearned.model.accuracy(task.after, rows) or 0) - _TOLERATED_LOSS
-    share = _BRIEF * task.settings.rounds
+    share = _BRIEF_STEPS * task.settings.batch_size / (task.settings.local_epochs * len(task.after.rows()))
     for factor in _EVER_GENTLER:
         with contextlib.suppress(DivergedError):
             repaired = repair(task, unlearned, rounds, share, learning_rate=factor * gentle_rate(task))

@@ -1,42 +1,60 @@
 """A cheap stand-in for the retrained model, fitted to the remaining rows by federated sums.
 
-Ridge classifiers vote, each on the features of its own body. The model's features are good, but the
-forgotten rows shaped them. An untrained body's are poorer, and owe those rows nothing.
+Ridge classifiers vote, each on the features of an untrained copy of the network. The trained model's
+features would not do: the forgotten rows shaped them, so a new head on them still knows those rows.
 """
 
+import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from scipy import linalg, special
 
-from tffu.models.network import Weights
-from tffu.unlearning.moments import Probe, damped
+from tffu.models.blueprint import Blueprint
+from tffu.models.model import Model
+from tffu.models.network import Network, Weights
+from tffu.unlearning.moments import Probe, damped, probe_of
+from tffu.unlearning.stepping import sample
 
-WIDTH = 512  # random ReLU units between the features and the ridge
-_RIDGE = 5e-3
+VOTERS = 4
+WIDTH = 320  # random ReLU units between the features and the ridge
+_ROWS_A_VOTER, _RIDGE = 1000, 0.06
 _SHARPNESS = np.geomspace(1, 100, 21)
 _IMPOSSIBLE = -1e3
 
-
-class Opinion(NamedTuple):
-    scores: np.ndarray  # [rows, classes]: near 1 for the predicted class, and near 0 for the others
-    leverage: np.ndarray  # high for a row unlike those that were fitted
+# rows -> [rows, classes]: near 1 for the predicted class, and near 0 for the others
+Voter = Callable[[np.ndarray], np.ndarray]
 
 
-Voter = Callable[[np.ndarray], Opinion]
+def untrained_bodies(model: Model, generator: np.random.Generator) -> list[Weights]:
+    """Shuffling the kernels of one initialisation makes another, much faster than Keras builds one."""
+    fresh, layers = _untrained(model.blueprint, model.network), probe_of(model.network).layers
+    kernels = {layer.kernel for layer in layers}
+    return [
+        tuple(tf.constant(generator.permuted(own)) if at in kernels else own for at, own in enumerate(fresh))
+        for _ in range(VOTERS)
+    ]
+
+
+@functools.lru_cache(16)
+def _untrained(blueprint: Blueprint, network: Network) -> Weights:
+    return blueprint.fresh_weights(network, 0)
 
 
 def fit_stand_in(
     probe: Probe, bodies: Sequence[Weights], x: np.ndarray, y: np.ndarray, generator: np.random.Generator
 ) -> Voter:
     labels = np.eye(probe.network.classes, dtype=np.float32)[y]
-    voters = [(body, _ridge(probe.features(body, x), labels, generator)) for body in bodies]
+    shares = [sample(np.arange(len(x)), _ROWS_A_VOTER, generator) for _ in bodies]
+    voters = [
+        (body, _ridge(probe.features(body, x[own]), labels[own], generator))
+        for body, own in zip(bodies, shares)
+    ]
 
-    def vote(rows: np.ndarray) -> Opinion:
-        opinions = [voter(probe.features(body, rows)) for body, voter in voters]
-        scores, leverage = (np.mean(parts, axis=0) for parts in zip(*opinions))
-        return Opinion(np.where(labels.any(axis=0), scores, _IMPOSSIBLE), leverage)
+    def vote(rows: np.ndarray) -> np.ndarray:
+        scores = np.mean([voter(probe.features(body, rows)) for body, voter in voters], axis=0)
+        return np.where(labels.any(axis=0), scores, _IMPOSSIBLE)
 
     return vote
 
@@ -54,14 +72,8 @@ def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Genera
 
     hidden = units(features)
     gram = damped((hidden.T @ hidden).astype(np.float64), _RIDGE)
-    factor = linalg.cholesky(gram, lower=True).astype(np.float32)
-    weights = linalg.solve_triangular(factor, hidden.T @ labels, lower=True)
-
-    def vote(rows: np.ndarray) -> Opinion:
-        whitened = linalg.solve_triangular(factor, units(rows).T, lower=True).T
-        return Opinion(whitened @ weights, np.square(whitened).sum(axis=1))
-
-    return vote
+    weights = linalg.cho_solve(linalg.cho_factor(gram), hidden.T @ labels)
+    return lambda rows: units(rows) @ weights
 
 
 def sharpness(scores: np.ndarray, probabilities: np.ndarray) -> float:
