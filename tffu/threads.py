@@ -37,7 +37,7 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> l
 
 @contextlib.contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """For small NumPy algebra between TensorFlow calls: idle BLAS threads spin on the cores that those need."""
+    """For small NumPy algebra between TensorFlow calls, on whose cores idle BLAS threads would spin."""
     with _blas().limit(limits=1, user_api="blas"):
         yield
 

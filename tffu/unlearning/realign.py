@@ -19,7 +19,6 @@ from tffu.engines.horizontal import rows_by_client
 from tffu.federated.batches import shuffled
 from tffu.federated.local import as_tensors
 from tffu.federated.rules import Batch, Step, masked_mean
-from tffu.models import metrics
 from tffu.models.network import Network, Weights
 from tffu.unlearning import targets
 from tffu.unlearning.moments import damped, probe_of
@@ -33,7 +32,6 @@ _ROWS_A_STEP, _ROWS_OF_A_CLASS, _STEPS_BETWEEN_CHECKS = 32, 384, 10
 _REPEATS = 4  # how much more often a row is drawn if its target is another class than its prediction
 _CLOSE_ENOUGH, _FAR = 0.012, 0.12  # losses, in nats
 _SHARE_LEFT = 0.1  # of the first steps' loss, at which a client also stops
-_LEAST_SURE = 0.9
 _TRANSFERS_A_STEP = 4  # the weights out and the gradient back, each by way of the server
 _DAMPING = 1e-2
 _FLATTEST = 1e-2  # keeps a step finite where the slope vanishes
@@ -114,10 +112,6 @@ def _anchors(task: Task, taking_part: np.ndarray, count: int) -> np.ndarray:
 
 
 def _target_column(task: Task, aim: targets.Aim, held: np.ndarray) -> tf.Tensor:
-    own, y = aim.unedited.probabilities(task.before.x[held]), task.before.y[held]
-    # Else the doubt of many requests would add up. Labels that the model rejects would throw it off.
-    sure = metrics.true_class(own, y)
-    own = targets.with_sureness(own, y, np.where(sure > 0.5, np.maximum(sure, _LEAST_SURE), sure))
     column = np.zeros((len(task.before.y), len(task.model.classes)), np.float32)
-    column[task.rows], column[held] = aim.targets, own
+    column[task.rows], column[held] = aim.targets, aim.unedited.probabilities(task.before.x[held])
     return tf.constant(column)

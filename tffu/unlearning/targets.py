@@ -1,7 +1,7 @@
 """What a retrained model would say of the forgotten rows, estimated without retraining.
 
 The estimate is that of a stand-in fitted to the remaining rows (see `stand_in`). As far as it trails the
-model there no more than on rows that neither saw, the model's own prediction is kept, made as unsure as usual.
+model there no more than on rows that neither saw, the model's own prediction is kept, with its usual doubt.
 """
 
 import math
@@ -21,7 +21,7 @@ from tffu.unlearning.stepping import sample
 # Rows read across the federation, however large it is.
 _STAND_IN_ROWS, _MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 2400, 512, 128, 256
 # The power of the stand-in's belief in a row's label. One network errs more often than a vote of several.
-_DOUBT = 2.5
+_DOUBT = 3
 
 
 class Aim(NamedTuple):
@@ -71,15 +71,15 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         trust = _trust(_lead(own, judged, y[judges]), _lead(believed[stray], guessed[stray], labels[stray]))
         if alone and task.request.class_:  # only the others still hold that class
             trust = 0.0
-    guessed = with_sureness(guessed, labels, metrics.true_class(guessed, labels) ** _DOUBT, gone)
+    guessed = _with_sureness(guessed, labels, metrics.true_class(guessed, labels) ** _DOUBT, gone)
     # Of a class that is gone, the model's own second choice says as much as the stand-in.
     share = np.where(stray, trust, 0.5)[:, None]
     targets = share * guessed + (1 - share) * _paired(task, believed, reserved, gone)
     return Aim(unedited, start, targets, _overturned(task, targets, believed), moments, trust, transfers)
 
 
-def with_sureness(
-    probabilities: np.ndarray, y: np.ndarray, sure: np.ndarray, gone: np.ndarray | bool = False
+def _with_sureness(
+    probabilities: np.ndarray, y: np.ndarray, sure: np.ndarray, gone: np.ndarray
 ) -> np.ndarray:
     """`probabilities` with `sure` at each row's label, and the other classes in the same proportions."""
     places, others = np.arange(len(y)), np.where(gone, 0, probabilities.astype(np.float64) + 1e-300)
@@ -118,7 +118,7 @@ def _lead(model: np.ndarray, other: np.ndarray, y: np.ndarray) -> float:
 
 def _trust(usual: float, found: float) -> float:
     """The model's lead shows a trace only as far as it exceeds that on rows which neither saw."""
-    return 1 - (usual / found) ** 2 if found > usual else 0.0
+    return 1 - (usual / found) ** 3 if found > usual else 0.0
 
 
 def _paired(task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.ndarray) -> np.ndarray:
@@ -134,7 +134,7 @@ def _paired(task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.nda
         own = own[np.argsort(sure[own])]
         sure[own] -= pull * np.maximum(sure[own] - partners[ranks], 0)
     sure[gone[y]] = 0
-    return with_sureness(believed, y, sure, gone)
+    return _with_sureness(believed, y, sure, gone)
 
 
 def _messages(model: Model, moments: list[np.ndarray]) -> int:
