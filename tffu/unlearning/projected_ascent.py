@@ -47,16 +47,19 @@ def _radius(model: Model) -> float:
 
 
 def projected_ascent(task: Task) -> Unlearned:
-    size, trainable = task.settings.batch_size, task.model.network.trainable
+    size, trainable, trained = task.settings.batch_size, task.model.network.trainable, task.model.weights
     hyper = {"radius": _radius(task.model), "learning_rate": task.option("learning_rate", LEARNING_RATE)}
 
     def step(weights: Weights, client: str, rows: np.ndarray, generator: np.random.Generator) -> Weights:
-        # One more local epoch stands in for the client's last update, so no history is needed.
+        # One more local epoch stands in for the client's last update, so no history is needed. It starts
+        # from the trained model: from an ascended one, each client's update would be larger than the last.
         epoch = minibatches(rows, -(-len(rows) // size), size, generator)
         usual = {"learning_rate": task.settings.learning_rate}
-        own = take_steps(task, rules.cross_entropy, weights, epoch, usual, generator)[0]
+        own = take_steps(task, rules.cross_entropy, trained, epoch, usual, generator)[0]
         odds = len(rows) / len(task.after.rows())
-        reference = tuple(w - odds * (own[at] - w) if at in trainable else w for at, w in enumerate(weights))
+        reference = tuple(
+            w - odds * (own[at] - trained[at]) if at in trainable else w for at, w in enumerate(weights)
+        )
         batches = minibatches(rows, task.steps_for(rows, STEPS), size, generator)
         return take_steps(task, _projected, reference, batches, hyper, generator)[0]
 
