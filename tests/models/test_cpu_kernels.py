@@ -23,6 +23,9 @@ MODELS = {
     "branching": branching,
     "odd sizes": lambda: stack((11, 9, 2), layers.Conv2D(3, 3, activation="relu"), layers.MaxPool2D()),
     "same, 3 taps": lambda: stack((8, 8, 1), layers.Conv2D(3, 3, padding="same"), layers.MaxPool2D((4, 1))),
+    "few channels": lambda: stack(
+        (9, 7, 2), layers.Conv2D(3, 1), layers.Conv2D(3, (4, 2), padding="same"), layers.Conv2D(9, (2, 3))
+    ),
     "even taps": lambda: stack((16, 2), layers.Conv1D(3, 4, use_bias=False), layers.MaxPool1D(4)),
     "not monotone": lambda: stack((16, 2), layers.Conv1D(3, 5, activation="gelu"), layers.MaxPool1D()),
     "causal": lambda: stack((16, 2), layers.Conv1D(3, 5, padding="causal"), layers.MaxPool1D(3)),

@@ -18,8 +18,9 @@ def mix(*parts: np.ndarray | int) -> np.ndarray:
     for part in parts:
         bits = np.uint64(part % 2**64) if isinstance(part, int) else np.asarray(part).astype(np.uint64)
         state = state + np.uint64(ODD) + bits
-        state = (state ^ (state >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-        state = (state ^ (state >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+        for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+            state ^= state >> np.uint64(shift)
+            state *= np.uint64(factor)
         state ^= state >> np.uint64(31)
     return state
 

@@ -71,17 +71,22 @@ def dealer(settings: Training, federation: Federation) -> Callable[[int], Deal |
     held = rows_by_client(federation)
     eligible = np.array(sorted(held))
 
+    @functools.lru_cache(1)  # most runs take every client in every round
+    def prepared(clients: tuple[int, ...]) -> tuple[Callable[[int], batches.Plan], np.ndarray]:
+        rows = [held[client] for client in clients]
+        plan = batches.shuffler(
+            rows, np.array(clients), settings.batch_size, settings.local_epochs, settings.seed
+        )
+        return plan, np.array([len(own) for own in rows], np.float32)
+
     def deal(number: int) -> Deal | None:
         clients = batches.sample_clients(
             eligible, settings.clients_per_round, settings.client_dropout, settings.seed, number
         )
         if not len(clients):
             return None
-        rows: Sequence[np.ndarray] = [held[client] for client in clients.tolist()]
-        plan = batches.shuffled(
-            rows, clients, settings.batch_size, settings.local_epochs, settings.seed, number
-        )
-        return Deal(clients, plan, np.array([len(own) for own in rows], np.float32))
+        plan, sizes = prepared(tuple(clients.tolist()))
+        return Deal(clients, plan(number), sizes)
 
     return deal
 

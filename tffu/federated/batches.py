@@ -1,6 +1,6 @@
 """Which rows each client trains on at each step. Every choice follows from (seed, round, client)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,28 +23,35 @@ def _mix(value: np.ndarray, salt: np.ndarray | int) -> np.ndarray:
     return hashing.mix(value + np.atleast_1d(salt).astype(np.uint64) * np.uint64(hashing.ODD))
 
 
+def shuffler(
+    rows: Sequence[np.ndarray], clients: ArrayLike, batch_size: int, epochs: int, seed: int
+) -> Callable[[int], Plan]:
+    """For a round's number, `epochs` shuffled passes over each of `rows`, which belong to `clients`."""
+    sizes = np.repeat([len(own) for own in rows], epochs)
+    pass_of = np.repeat(np.arange(len(sizes)), sizes)
+    position = np.arange(len(pass_of)) - (np.cumsum(sizes) - sizes)[pass_of]
+    every = np.concatenate([own for own in rows for _ in range(epochs)]).astype(np.int32)
+    steps = -(-sizes // batch_size)
+    first = np.cumsum(steps) - steps
+    places, by_pass = first[pass_of] * batch_size + position, pass_of.astype(np.uint64) << np.uint64(40)
+    shares = first[::epochs].astype(np.int32), (steps[::epochs] * epochs).astype(np.int32)
+    rounds = _mix(np.zeros(1, np.uint64), seed)
+
+    def plan(round_: int) -> Plan:
+        streams = _mix(_mix(rounds, round_), np.asarray(clients))
+        passes = _mix(np.repeat(streams, epochs), np.tile(np.arange(epochs), len(rows)))
+        keys = by_pass | (_mix(np.repeat(passes, sizes), position) >> np.uint64(24))
+        batches = np.full(padded(int(steps.sum())) * batch_size, -1, np.int32)
+        batches[places] = every[np.argsort(keys)]
+        return Plan(batches.reshape(-1, batch_size), *shares, streams.view(np.int64))
+
+    return plan
+
+
 def shuffled(
     rows: Sequence[np.ndarray], clients: ArrayLike, batch_size: int, epochs: int, seed: int, round_: int
 ) -> Plan:
-    """`epochs` shuffled passes over each of `rows`, which belong to the clients numbered `clients`."""
-    streams = _mix(_mix(_mix(np.zeros(1, np.uint64), seed), round_), np.asarray(clients))
-    sizes = np.repeat([len(own) for own in rows], epochs)
-    passes = _mix(np.repeat(streams, epochs), np.tile(np.arange(epochs), len(rows)))
-    pass_of = np.repeat(np.arange(len(sizes)), sizes)
-    position = np.arange(len(pass_of)) - (np.cumsum(sizes) - sizes)[pass_of]
-    keys = (pass_of.astype(np.uint64) << np.uint64(40)) | (_mix(passes[pass_of], position) >> np.uint64(24))
-    order = np.concatenate([own for own in rows for _ in range(epochs)])[np.argsort(keys)]
-
-    steps = -(-sizes // batch_size)
-    first = np.cumsum(steps) - steps
-    batches = np.full(padded(int(steps.sum())) * batch_size, -1, np.int32)
-    batches[first[pass_of] * batch_size + position] = order
-    return Plan(
-        batches.reshape(-1, batch_size),
-        first[::epochs].astype(np.int32),
-        (steps[::epochs] * epochs).astype(np.int32),
-        streams.view(np.int64),
-    )
+    return shuffler(rows, clients, batch_size, epochs, seed)(round_)
 
 
 def padded(count: int) -> int:

@@ -24,9 +24,15 @@ def rearrange(model: tf.keras.Model) -> None:
     every = stateless.layers_of(model)
     # A model with several outputs could expose a convolution that also feeds a pool.
     simple = all(len(getattr(layer, "outputs", None) or ()) <= 1 for layer in every)
+    narrow = {
+        layer.filters for layer in filter(_is_plain_convolution, every) if layer.filters <= _FEW_FILTERS
+    }
     for layer in every:
         if _is_plain_convolution(layer):
-            vars(layer)["convolution_op"] = functools.partial(_convolve, layer.convolution_op, layer.padding)
+            convolve = functools.partial(_convolve, layer.convolution_op, layer.padding)
+            if layer.rank == 2 and layer.built and layer.kernel.shape[-2] in narrow:
+                convolve = functools.partial(_convolve_few_channels, convolve)
+            vars(layer)["convolution_op"] = convolve
         elif _is_plain_lstm(layer):
             vars(layer)["call"] = functools.partial(_fused_lstm, layer, layer.call)
         elif _is_pool_by_two(layer):
@@ -86,9 +92,15 @@ def _convolve_only(convolution: Any, inputs: tf.Tensor) -> tf.Tensor:
 
 def _pool_then_finish(sizes: tuple[int, ...], convolution: Any, inputs: tf.Tensor) -> tf.Tensor:
     pooled = _pool(sizes, inputs)
-    return convolution.activation(
-        tf.nn.bias_add(pooled, convolution.bias) if convolution.use_bias else pooled
-    )
+    return convolution.activation(_add_bias(pooled, convolution.bias) if convolution.use_bias else pooled)
+
+
+def _add_bias(values: tf.Tensor, bias: tf.Tensor) -> tf.Tensor:
+    width, filters = values.shape[-2:]
+    if filters > _FEW_FILTERS or None in values.shape[1:]:
+        return tf.nn.bias_add(values, bias)
+    by_row = tf.nn.bias_add(tf.reshape(values, [-1, width * filters]), tf.tile(bias, [width]))
+    return tf.reshape(by_row, [-1, *values.shape[1:]])
 
 
 def _pool(sizes: tuple[int, ...], inputs: tf.Tensor) -> tf.Tensor:
@@ -111,8 +123,8 @@ def _larger_of_pairs(pairs: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor],
     first, second = tf.unstack(pairs, axis=1)
 
     def gradient(upstream: tf.Tensor) -> tf.Tensor:
-        to_first = upstream * tf.cast(first >= second, upstream.dtype)
-        return tf.stack([to_first, upstream - to_first], axis=1)
+        to_second = tf.raw_ops.ReluGrad(gradients=upstream, features=second - first)
+        return tf.stack([upstream - to_second, to_second], axis=1)
 
     return tf.maximum(first, second), gradient
 
@@ -132,6 +144,32 @@ def _convolve(
     paired = tf.reshape(tf.concat(shifted, axis=-1), [*rows, (taps + 1) // 2, 2 * channels, 2 * filters])
     outputs = stock(tf.reshape(inputs, [-1, *inputs.shape[1:-2], width // 2, 2 * channels]), paired)
     return tf.reshape(outputs, [-1, *outputs.shape[1:-2], 2 * outputs.shape[-2], filters])
+
+
+def _convolve_few_channels(
+    convolve: Callable[..., tf.Tensor], inputs: tf.Tensor, kernel: tf.Tensor
+) -> tf.Tensor:
+    if inputs.shape.rank != 4 or None in inputs.shape[1:]:
+        return convolve(inputs, kernel)
+
+    @tf.custom_gradient
+    def attached(outputs: tf.Tensor, inputs: tf.Tensor, kernel: tf.Tensor) -> Any:
+        return outputs, lambda errors: (errors, _input_gradient(errors, kernel, inputs.shape), None)
+
+    return attached(convolve(tf.stop_gradient(inputs), kernel), inputs, tf.convert_to_tensor(kernel))
+
+
+def _input_gradient(errors: tf.Tensor, kernel: tf.Tensor, shape: tf.TensorShape) -> tf.Tensor:
+    """Each column of the kernel takes its own vector lanes, and the columns are then shifted and added."""
+    (rows, taps, channels, filters), (height, width) = kernel.shape, errors.shape[1:3]
+    top, left = (height + rows - 1 - shape[1]) // 2, (width + taps - 1 - shape[2]) // 2  # "same" padding
+    padding = [[0, 0], [rows - 1 - top, shape[1] - height + top], [0, 0], [0, 0]]
+    flipped = tf.reshape(tf.transpose(kernel[::-1], [0, 3, 1, 2]), [rows, 1, filters, taps * channels])
+    columns = tf.reshape(tf.nn.conv2d(errors, flipped, 1, padding), [-1, width * taps * channels])
+    by_tap = tf.unstack(tf.reshape(tf.transpose(columns), [width, taps, -1]), axis=1)
+    total = tf.add_n([tf.pad(own, [[tap, taps - 1 - tap], [0, 0]]) for tap, own in enumerate(by_tap)])
+    total = tf.reshape(total[left : left + shape[2]], [shape[2] * channels, -1])
+    return tf.reshape(tf.transpose(total), [-1, *shape[1:]])
 
 
 def _fused_lstm(
