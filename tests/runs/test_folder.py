@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from support import gap, table
 
 import tffu
+from tffu.outputs import staged
 from tffu.runs import folder
 from tffu.runs.checkpoints import claimed
 
@@ -93,7 +94,7 @@ def test_a_full_disk_leaves_nothing(saved, tmp_path, monkeypatch):
 
 
 def test_of_two_writers_the_first_to_finish_wins(saved, tmp_path):
-    with pytest.raises(tffu.InputError, match="already exists"), folder.staged(tmp_path / "both") as slow:
+    with pytest.raises(tffu.InputError, match="already exists"), staged(tmp_path / "both") as slow:
         slow.mkdir()
         saved.save(tmp_path / "both")
     assert tffu.open_run(tmp_path / "both").id == saved.id

@@ -4,7 +4,7 @@ import dataclasses
 
 from tffu.data import Encoder
 from tffu.errors import InputError
-from tffu.models import parties, split
+from tffu.models import exact, parties, split
 from tffu.models.blueprint import Blueprint
 from tffu.options.base import flag
 from tffu.options.training import Training
@@ -45,7 +45,7 @@ def _check(settings: Training, scheme: str, encoder: Encoder) -> None:
         raise InputError("--vertical and --bottoms need --parties, to say who holds which columns.")
     if encoder.kind != "table":
         raise InputError(f"--parties shares out a table's columns, and this data is a {encoder.kind}.")
-    if settings.model == "exact":
+    if settings.model == exact.NAME:
         raise InputError("--model exact needs every column in one place, so it cannot train with --parties.")
     refused = _NOT_FOR_SPLIT if scheme == "split" else {"bottoms": (None,)}
     for name, allowed in {**refused, "keep_history": (False,)}.items():

@@ -25,6 +25,7 @@ from tffu.evidence import lira
 from tffu.models.model import Model
 from tffu.options.executing import Executing
 from tffu.options.training import Training
+from tffu.outputs import staged
 from tffu.runs import folder
 from tffu.runs.run import Run, settings_as_json
 from tffu.unlearning.protocol import transfers_of
@@ -140,5 +141,5 @@ def _recalled(original: Run, key: str) -> Arrays:
 def _keep(original: Run, key: str, arrays: Arrays) -> None:
     _in_memory.setdefault(original.model, {})[key] = arrays
     if file := _file(original, key):
-        with contextlib.suppress(InputError), folder.staged(file, replace=True) as draft:  # may be read-only
+        with contextlib.suppress(InputError), staged(file, replace=True) as draft:  # may be read-only
             draft.write_bytes(folder.to_bytes(file.name, arrays))

@@ -16,8 +16,8 @@ import matplotlib.style
 
 import tffu
 from tffu.errors import InputError
+from tffu.outputs import check_free, staged
 from tffu.report import contents, plots
-from tffu.runs import folder
 from tffu.runs.run import Run
 from tffu.runs.saving import RunLike, open_run
 
@@ -31,9 +31,9 @@ def write(runs: Runs, out: str | os.PathLike) -> Path:
     path = Path(out)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"The report's name must end in .html, which {path} does not.")
-    folder.check_free(path)
+    check_free(path)
     named = _named(runs)
-    with folder.staged(path) as draft:
+    with staged(path) as draft:
         if any(run.privacy and run.roster is not None for run in named.values()):
             draft.touch(0o600)  # like owner-only/, whose figures it shows
         draft.write_text(html(named), "utf-8", "replace")

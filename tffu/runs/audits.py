@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tffu.errors import InputError
+from tffu.outputs import staged
 from tffu.runs import folder
 from tffu.runs.run import Run
 
@@ -18,7 +19,7 @@ def _file(run: Run, path: Path) -> Path:
 def keep_audit(run: Run, summary: dict[str, Any]) -> None:
     run.audit = summary
     if run.path is not None and run.path.is_dir():
-        with folder.staged(_file(run, run.path), replace=True) as draft:
+        with staged(_file(run, run.path), replace=True) as draft:
             draft.write_bytes(folder.to_bytes(FILE, {"run": run.id, "audit": summary}))
 
 

@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from tffu.engines.fitting import Fit
 from tffu.errors import InputError
+from tffu.outputs import check_free, staged
 from tffu.runs import folder
 
 SECONDS_BETWEEN_SAVES = 2.0
@@ -52,7 +53,7 @@ class Checkpoint:
         state = {f"state{at}": np.asarray(part) for at, part in enumerate(tf.nest.flatten(progress.state))}
         record = {"job": self._job, "history": progress.history, "tensors": len(state)}
         arrays = {"record": np.array(json.dumps(record)), **state, **progress.updates}
-        with folder.staged(self.path, replace=True) as draft:
+        with staged(self.path, replace=True) as draft:
             draft.write_bytes(folder.to_bytes(self.path.name, arrays))
         now = time.monotonic()
         self._due = now + max(SECONDS_BETWEEN_SAVES, (now - began) / _SHARE_OF_TIME)
@@ -64,7 +65,7 @@ def claimed(out: Path, resume: bool) -> Iterator[Path]:
 
     The folder goes once the run is saved. Until then, any .npz or .json file in it waits for --resume.
     """
-    folder.check_free(out)
+    check_free(out)
     work = out.with_name(f"{out.name}.unfinished")
     if os.path.lexists(work) and not (work / _MARK).exists() and (not work.is_dir() or any(work.iterdir())):
         raise InputError(f"{work} is in the way, and is not tffu's. Choose another --out.")

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from tffu.errors import InputError
-from tffu.outputs import check_free as check_free
 from tffu.outputs import staged
 
 FORMAT = 1

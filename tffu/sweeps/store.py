@@ -11,6 +11,7 @@ import pandas as pd
 
 from tffu.data import write_csv
 from tffu.errors import InputError
+from tffu.outputs import check_free, staged
 from tffu.runs import folder
 
 Record = dict[str, Any]  # "rows" and "history"; or "error" and "trace"
@@ -39,7 +40,7 @@ class Store:
         if not len(content):
             path.unlink(missing_ok=True)
             return
-        with folder.staged(path, replace=True) as draft:
+        with staged(path, replace=True) as draft:
             if isinstance(content, bytes):
                 draft.write_bytes(content)
             else:
@@ -50,7 +51,7 @@ class Store:
 def claimed(path: Path) -> Iterator[Store]:
     """Hold a new folder, an empty one or an earlier sweep's against other writers."""
     if not path.is_dir():
-        folder.check_free(path)
+        check_free(path)
     elif not (path / _MARK).exists() and any(path.iterdir()):
         raise InputError(f"{path} holds files that are not a sweep's. Choose another --out.")
     lock = filelock.FileLock(path / f"{_MARK}.lock")

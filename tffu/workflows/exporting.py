@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from tffu.errors import InputError
-from tffu.runs import folder
+from tffu.outputs import check_free, staged
 from tffu.runs.saving import RunLike, open_run
 
 
@@ -18,9 +18,9 @@ def export(run: RunLike, out: str | os.PathLike) -> Path:
     path = Path(out)
     if path.suffix != ".keras":
         raise InputError(f"The export's name must end in .keras, which {path} does not.")
-    folder.check_free(path)
+    check_free(path)
     model = open_run(run).model
-    with folder.staged(path) as draft:
+    with staged(path) as draft:
         model.to_keras().save(draft)
         with zipfile.ZipFile(draft, "a") as archive:
             archive.writestr("classes.json", json.dumps(model.classes))

@@ -16,7 +16,7 @@ from tffu.models.model import Model
 from tffu.models.parties import remaining
 from tffu.options.base import sort_into
 from tffu.options.forgetting import Forgetting, Request
-from tffu.runs.folder import check_free
+from tffu.outputs import check_free
 from tffu.runs.run import Run
 from tffu.runs.saving import RunLike, open_run
 from tffu.unlearning import methods

@@ -19,6 +19,7 @@ from tffu.options.base import flag
 from tffu.options.privacy import Privacy
 from tffu.options.reading import Reading, Splitting
 from tffu.options.training import Training
+from tffu.outputs import staged
 from tffu.privacy import discovery, local_importances, noisy_training, paper, records, releases
 from tffu.privacy.holdings import Holdings, holders
 from tffu.privacy.ledger import Ledger
@@ -226,7 +227,7 @@ def _keep(job: Job, terms: Terms, holdings: Holdings, federation: Federation) ->
     files = holdings.files(federation.encoder)
     arrays = files.pop("releases.npz", {})
     record = [_identity(job, terms, federation), files, holdings.ledger.to_json(), holdings.figures]
-    with folder.staged(job.work / "paid.npz", replace=True) as draft:
+    with staged(job.work / "paid.npz", replace=True) as draft:
         draft.write_bytes(folder.to_bytes(draft.name, {"record": np.array(json.dumps(record)), **arrays}))
 
 

@@ -14,12 +14,12 @@ from tffu.errors import InputError
 from tffu.options.base import sort_into
 from tffu.options.privacy import Privacy
 from tffu.options.reading import Reading
+from tffu.outputs import check_free
 from tffu.privacy.discovery import shortcomings
 from tffu.privacy.reading import load_steadily
 from tffu.privacy.schema import Schema
 from tffu.privacy.table import Table
 from tffu.privacy.terms import agree, find_schema, register
-from tffu.runs.folder import check_free
 from tffu.workflows import progress as display
 
 

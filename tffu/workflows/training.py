@@ -16,6 +16,7 @@ from tffu.engines.fitting import Fit, evaluation, fit
 from tffu.engines.horizontal import horizontal
 from tffu.engines.settings import check_class_weights, device_of, engine_of, enough_rounds, resolve
 from tffu.errors import DivergedError, InputError
+from tffu.models import exact
 from tffu.models.model import Model
 from tffu.options.base import flag, sort_into
 from tffu.options.privacy import Privacy
@@ -66,7 +67,7 @@ def train(
         raise InputError("Name the data to train on.")
     if resume and out is None:
         raise InputError("--resume needs the --out of the interrupted command.")
-    if groups[2].model == "exact" and groups[3].given():
+    if groups[2].model == exact.NAME and groups[3].given():
         raise InputError("--model exact takes no privacy options: its sums are exact, and are kept.")
     began, named = time.perf_counter(), frozenset(name for name in options if options[name] is not None)
     with claimed(Path(out), resume) if out is not None else contextlib.nullcontext() as work:
@@ -109,7 +110,7 @@ def prepare(job: Job) -> tuple[Federation, Training]:
     dataset = read(job)
     # Weights trained elsewhere expect the values as they are, not as tffu would scale them.
     # The exact model must fit nothing to rows that it may have to forget.
-    unscaled = job.settings.keep_weights or job.settings.model == "exact"
+    unscaled = job.settings.keep_weights or job.settings.model == exact.NAME
     encoder = Encoder.unfitted(dataset) if unscaled else None
     federation = federate(dataset, job.splitting, job.settings.seed, encoder)
     settings = job.settings
