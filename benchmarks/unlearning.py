@@ -38,7 +38,7 @@ SEEDS = {"watch": 5, "hapt": 5, "mnist": 3}
 KINDS = ("fraction", "activity", "client", "class", "backdoor", "twenty")
 METHODS = (
     *("none", "realign", "realign-alone", "kl", "finetune", "neggrad-plus", "projected-ascent"),
-    *("federaser", "not", "retrain"),
+    *("federaser", "not", "retrain", "overdone"),
 )
 JUDGED = ("class", "backdoor")  # these requests get an independent retraining and, on watch, shadows
 RETRAINS, SHADOWS = 2, {"watch": 4}
@@ -120,6 +120,7 @@ def options_for(method: str, rounds: int) -> Forgetting:
     """`rounds` is the time allowed, in rounds of training. A client's steps count as one."""
     options = {
         "realign-alone": {"method": "realign", "repair_rounds": 0},
+        "overdone": {"method": "kl", "third_party": "noise", "lambda_": 0.9},
         "finetune": {"repair_rounds": rounds},
         "not": {"repair_rounds": rounds},
         "neggrad-plus": {"repair_rounds": max(1, rounds - 1)},
@@ -213,7 +214,7 @@ def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) 
             "client_seconds": unlearned.details.get("client_seconds"),
             "transfers": unlearned.transfers + task.audience,
         }
-        if method in ("none", "realign", "retrain"):
+        if method in ("none", "realign", "retrain", "overdone"):
             shadows = SHADOWS.get(name, 0) if kind in JUDGED else 0
             forgot = recorded(task, text, method, unlearned, wall)
             found = tffu.audit(forgot, original=run, retrains=RETRAINS, shadows=shadows).summary()
@@ -222,7 +223,10 @@ def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) 
 
 
 def applies(kind: str, method: str) -> bool:
-    return method in ("none", "realign") if kind == "twenty" else method != "retrain" or kind in JUDGED
+    """Two methods only test the audit: an independent retraining, and a control that forgets too much."""
+    if kind == "twenty":
+        return method in ("none", "realign")
+    return kind in {"retrain": JUDGED, "overdone": ["fraction"]}.get(method, KINDS)
 
 
 def main() -> None:

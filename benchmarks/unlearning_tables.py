@@ -61,7 +61,7 @@ def _methods(records: pd.DataFrame) -> pd.DataFrame:
     def closed(group: pd.DataFrame, *requests: str) -> str:
         return _spread(group["closed"][group["request"].isin(requests)], style=".0f")
 
-    compared = records[~records["method"].isin(["none", "retrain"])]
+    compared = records[~records["method"].isin(["none", "retrain", "overdone"])]
     return pd.DataFrame(
         {
             "Method": method,

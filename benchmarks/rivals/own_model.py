@@ -1,7 +1,14 @@
-"""A user's own Keras model, which tffu gets as `own_model:conv_lstm`."""
+"""Users' own Keras models, which tffu gets as `own_model:function`."""
 
 import tensorflow as tf
 from keras import layers
+
+
+def wide_cnn(shape: tuple[int, ...], classes: int) -> tf.keras.Model:
+    """Two convolutions, dropout and a flattened head, as in many tutorials on activity recognition."""
+    body = [layers.Conv1D(64, 3, activation="relu") for _ in range(2)]
+    head = [layers.Dropout(0.5), layers.MaxPool1D(), layers.Flatten(), layers.Dense(100, "relu")]
+    return tf.keras.Sequential([layers.Input(shape), *body, *head, layers.Dense(classes)])
 
 
 def conv_lstm(shape: tuple[int, ...], classes: int) -> tf.keras.Model:

@@ -11,7 +11,7 @@ COMPARISONS: dict[str, tuple[str, list[str], dict[str, float]]] = {
     "round, Flower or pfl": (
         "round_seconds",
         ["flower", "pfl"],
-        {"adult-10": 10, "adult-500": 10, "hapt": 2.5, "mnist": 2, "own-model": 2, "unequal": 2},
+        {"adult-10": 10, "adult-500": 10, "hapt": 2.5, "mnist": 2, "lstm": 2, "own-model": 2, "unequal": 2},
     ),
     "round, stock TFF": (
         "round_seconds",

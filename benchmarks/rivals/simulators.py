@@ -33,7 +33,7 @@ SIMULATORS = {
         "sim_stock_tff.py",
         # A client to a core, each running its operations on its own thread (inter_op_threads=-1).
         {"onednn": True, "threads": 1, "inter_op_threads": -1, "concurrent_calls": CORES, "gather": False},
-        by_workload={"adult-500": {"concurrent_calls": -1}, "own-model": {"onednn": False}},
+        by_workload={"adult-500": {"concurrent_calls": -1}, "lstm": {"onednn": False}},
         alternatives=(
             {"onednn": False},
             {"onednn": True},

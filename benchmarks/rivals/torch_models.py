@@ -38,6 +38,12 @@ def _layers(name: str, inputs: int, classes: int) -> list[nn.Module]:
             *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
             *(nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, classes)),
         ]
+    if name == "own_model:wide_cnn":
+        return [
+            *(nn.Conv2d(inputs, 64, (1, 3)), nn.ReLU(), nn.Conv2d(64, 64, (1, 3)), nn.ReLU()),
+            *(nn.Dropout(0.5), nn.MaxPool2d((1, 2)), nn.Flatten()),
+            *(nn.Linear(48 * 64, 100), nn.ReLU(), nn.Linear(100, classes)),
+        ]
     if name == "own_model:conv_lstm":
         return [nn.Conv2d(inputs, 32, (1, 5), (1, 4)), nn.ReLU(), LastState(32, 64), nn.Linear(64, classes)]
     raise ValueError(f"No PyTorch version of {name}.")
@@ -100,5 +106,6 @@ def set_weights(model: nn.Module, weights: Tensor) -> None:
 def accuracy_of(weights: Tensor, model: nn.Module, job: Job) -> float:
     set_weights(model, weights)
     x, y = map(torch.from_numpy, job.test_rows())
-    predicted = torch.cat([model(batch).argmax(1) for batch in x.split(512)])
+    predicted = torch.cat([model.eval()(batch).argmax(1) for batch in x.split(512)])
+    model.train()
     return (predicted == y).double().mean().item()

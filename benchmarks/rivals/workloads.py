@@ -36,8 +36,9 @@ WORKLOADS = {
     "adult-500": Workload("adult", "mlp", 500, "iid"),
     "hapt": Workload("hapt", "har-cnn", 30),
     "mnist": Workload("mnist", "lenet5", 10, "iid"),
+    "lstm": Workload("hapt", "own_model:conv_lstm", 30),
     # tffu is not tuned on these two: they check that its speed carries over.
-    "own-model": Workload("hapt", "own_model:conv_lstm", 30),
+    "own-model": Workload("hapt", "own_model:wide_cnn", 30),
     "unequal": Workload("adult", "mlp", 50, "dirichlet:0.1"),
 }
 
