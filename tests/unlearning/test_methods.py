@@ -39,6 +39,17 @@ def test_the_default_lands_near_retraining_and_keeps_the_rest(run, request_):
     assert result.summary()["test_accuracy"] >= run.model.accuracy(run.federation, rest) - 0.02
 
 
+@pytest.mark.full_data
+def test_the_default_forgets_a_person_who_moves_unlike_the_others():
+    run = tffu.train("watch", seed=7, eval_every=0)
+    original, unlearned, retrained = (
+        tffu.forget(run, client=2, method=method).summary() for method in ("none", "realign", "retrain")
+    )
+    assert original["forget_accuracy"] > retrained["forget_accuracy"] + 0.3
+    assert unlearned["forget_accuracy"] == pytest.approx(retrained["forget_accuracy"], abs=0.15)
+    assert unlearned["test_accuracy"] > original["test_accuracy"] - 0.02
+
+
 def test_the_default_does_not_mark_out_rows_that_left_no_trace(run):
     for rounds in (None, 0):
         result = tffu.forget(run, client="a", fraction=0.3, repair_rounds=rounds)
@@ -87,6 +98,12 @@ def test_ascent_unlearns_the_rows(run, method):
         < 0.5
         < run.model.accuracy(run.federation, run.federation.rows(client="d"))
     )
+
+
+def test_projected_ascent_does_not_run_away_over_many_clients(frame, train):
+    run = train(frame.assign(client=np.arange(len(frame)) % 60), learning_rate=1.0, rounds=10)
+    result = tffu.forget(run, class_="z", method="projected-ascent", repair_rounds=0, learning_rate=0.2)
+    assert tf.linalg.global_norm(result.model.weights) < 2 * tf.linalg.global_norm(run.model.weights)
 
 
 def test_not_negates_the_first_kernel_alone(run):

@@ -1,9 +1,10 @@
 """The same convolutions, max pooling and LSTMs, arranged so that TensorFlow's CPU kernels run them faster.
 
-Four rearrangements, each an identity, apply to stock layers in any model:
+These rearrangements, each an identity, apply to stock layers in any model:
 TensorFlow's MaxPoolGrad has no vectorised CPU kernel, so pooling by two is an elementwise maximum;
 a bias and a ReLU commute with that maximum, so they follow it, on a fraction of the values;
-a convolution with few filters leaves most vector lanes idle, so it takes two columns at a time;
+a convolution with few filters leaves most vector lanes idle, so it takes two columns at a time,
+its bias is added to whole rows, and the next convolution finds its input's gradient by kernel columns;
 and an LSTM's loop of small operations becomes TensorFlow's one fused kernel.
 """
 
@@ -24,9 +25,7 @@ def rearrange(model: tf.keras.Model) -> None:
     every = stateless.layers_of(model)
     # A model with several outputs could expose a convolution that also feeds a pool.
     simple = all(len(getattr(layer, "outputs", None) or ()) <= 1 for layer in every)
-    narrow = {
-        layer.filters for layer in filter(_is_plain_convolution, every) if layer.filters <= _FEW_FILTERS
-    }
+    narrow = {own.filters for own in every if _is_plain_convolution(own) and own.filters <= _FEW_FILTERS}
     for layer in every:
         if _is_plain_convolution(layer):
             convolve = functools.partial(_convolve, layer.convolution_op, layer.padding)
