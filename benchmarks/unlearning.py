@@ -34,7 +34,8 @@ from tffu.outputs import staged  # noqa: E402
 from tffu.unlearning import Task, Unlearned, methods  # noqa: E402
 from tffu.workflows.forgetting import recorded, task_for  # noqa: E402
 
-SEEDS = {"watch": 5, "hapt": 5, "mnist": 3}
+# The methods were tuned on seeds 0 to 4, and from 100 up.
+SEEDS = {"watch": range(5, 10), "hapt": range(5, 10), "mnist": range(5, 8)}
 KINDS = ("fraction", "activity", "client", "class", "backdoor", "twenty")
 METHODS = (
     *("none", "realign", "realign-alone", "kl", "finetune", "neggrad-plus", "projected-ascent"),
@@ -90,7 +91,7 @@ def request(run: Any, kind: str) -> dict[str, Any]:
         "fraction": {"client": client, "fraction": 0.3},
         "activity": {"client": client, "class_": federation.classes[commonest]},
         "client": {"client": client},
-        "class": {"class_": federation.classes[seed]},
+        "class": {"class_": federation.classes[seed % len(federation.classes)]},
         "backdoor": {"backdoored": True},
     }[kind]
 
@@ -234,7 +235,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="a folder for runs and reference models")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "unlearning.csv")
     parser.add_argument("--data", nargs="+", choices=SEEDS, default=list(SEEDS))
-    parser.add_argument("--seeds", nargs="+", type=int, choices=range(5), default=range(5))
+    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS["watch"])
     parser.add_argument("--requests", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     given = parser.parse_args()
@@ -242,7 +243,7 @@ def main() -> None:
     done = {tuple(record[key] for key in KEY) for record in records}
     for seed, name, kind in itertools.product(given.seeds, given.data, given.requests) if given.work else ():
         wanted = [own for own in given.methods if applies(kind, own) and (name, seed, kind, own) not in done]
-        if wanted and seed < SEEDS[name]:
+        if wanted and seed in SEEDS[name]:
             case = {"data": name, "seed": seed, "request": kind}
             records += [case | record for record in measure(given.work, name, seed, kind, wanted)]
             with staged(given.out, replace=True) as draft:

@@ -51,6 +51,7 @@ class Probe:
         signature = [network.specs, tf.TensorSpec([None, *network.shape])]
         self._moments = tf.function(self._trace_moments, autograph=False).get_concrete_function(*signature)
         self._features = tf.function(self._trace_features, autograph=False).get_concrete_function(*signature)
+        self.width = self._features.structured_outputs.shape[-1]  # of the features
 
     def moments(self, weights: Weights, x: np.ndarray) -> list[np.ndarray]:
         """For each of `layers`, the mean of u uᵀ over its inputs u."""

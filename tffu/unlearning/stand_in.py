@@ -1,7 +1,7 @@
 """A cheap stand-in for the retrained model, fitted to the remaining rows by federated sums.
 
-Ridge classifiers vote, each on the features of an untrained copy of the network. The trained model's
-features would not do: the forgotten rows shaped them, so a new head on them still knows those rows.
+Two ridge classifiers vote. One has the trained model's features, which are good, but which the forgotten
+rows shaped: a new head on them still half knows those rows. The other has the features of untrained copies.
 """
 
 import functools
@@ -11,15 +11,16 @@ import numpy as np
 import tensorflow as tf
 from scipy import linalg, special
 
+from tffu.models import metrics
 from tffu.models.blueprint import Blueprint
 from tffu.models.model import Model
 from tffu.models.network import Network, Weights
 from tffu.unlearning.moments import Probe, damped, probe_of
-from tffu.unlearning.stepping import sample
 
-VOTERS = 4
-WIDTH = 320  # random ReLU units between the features and the ridge
-_ROWS_A_VOTER, _RIDGE = 1000, 0.06
+WIDTH = 640  # random ReLU units between the features and the ridge
+_RIDGE = 0.01
+_MOST_BODIES, _ENOUGH_FEATURES = 4, 256
+_LEAST_SAY, _FURTHER_SAY = 0.2, 0.75
 _SHARPNESS = np.geomspace(1, 100, 21)
 _IMPOSSIBLE = -1e3
 
@@ -29,11 +30,12 @@ Voter = Callable[[np.ndarray], np.ndarray]
 
 def untrained_bodies(model: Model, generator: np.random.Generator) -> list[Weights]:
     """Shuffling the kernels of one initialisation makes another, much faster than Keras builds one."""
-    fresh, layers = _untrained(model.blueprint, model.network), probe_of(model.network).layers
-    kernels = {layer.kernel for layer in layers}
+    fresh, probe = _untrained(model.blueprint, model.network), probe_of(model.network)
+    kernels = {layer.kernel for layer in probe.body}
+    count = min(_MOST_BODIES, -(-_ENOUGH_FEATURES // probe.width)) if kernels else 1
     return [
         tuple(tf.constant(generator.permuted(own)) if at in kernels else own for at, own in enumerate(fresh))
-        for _ in range(VOTERS)
+        for _ in range(count)
     ]
 
 
@@ -42,21 +44,33 @@ def _untrained(blueprint: Blueprint, network: Network) -> Weights:
     return blueprint.fresh_weights(network, 0)
 
 
-def fit_stand_in(
+def fit_voter(
     probe: Probe, bodies: Sequence[Weights], x: np.ndarray, y: np.ndarray, generator: np.random.Generator
 ) -> Voter:
+    """A ridge classifier on the features of all `bodies` together."""
+
+    def features(rows: np.ndarray) -> np.ndarray:
+        return np.hstack([probe.features(body, rows) for body in bodies])
+
     labels = np.eye(probe.network.classes, dtype=np.float32)[y]
-    shares = [sample(np.arange(len(x)), _ROWS_A_VOTER, generator) for _ in bodies]
-    voters = [
-        (body, _ridge(probe.features(body, x[own]), labels[own], generator))
-        for body, own in zip(bodies, shares)
-    ]
+    ridge = _ridge(features(x), labels, generator)
+    return lambda rows: np.where(labels.any(axis=0), ridge(features(rows)), _IMPOSSIBLE)
 
-    def vote(rows: np.ndarray) -> np.ndarray:
-        scores = np.mean([voter(probe.features(body, rows)) for body, voter in voters], axis=0)
-        return np.where(labels.any(axis=0), scores, _IMPOSSIBLE)
 
-    return vote
+def pooled(
+    untrained: Voter, trained: Voter, judges: np.ndarray, y: np.ndarray, own: np.ndarray, asked: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The stand-in's probabilities for the rows `judges` and `asked`.
+
+    `y` and `own` are the judges' labels and the model's probabilities. The trained body gets a minor
+    say, which grows as far as the untrained ones err more than the model.
+    """
+    blind, informed = untrained(judges), trained(judges)
+    errors = [1 - metrics.true_class(one, y).mean() for one in (own, _as_sure_as(own, blind)(blind))]
+    say = _LEAST_SAY + _FURTHER_SAY * max(0, 1 - errors[0] / (errors[1] or 1))
+    usual = (1 - say) * blind + say * informed
+    probabilities = _as_sure_as(own, usual)
+    return probabilities(usual), probabilities((1 - say) * untrained(asked) + say * trained(asked))
 
 
 def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> Voter:
@@ -76,7 +90,8 @@ def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Genera
     return lambda rows: units(rows) @ weights
 
 
-def sharpness(scores: np.ndarray, probabilities: np.ndarray) -> float:
-    """The factor that makes `scores` as confident, on average, as a model was of the same rows."""
+def _as_sure_as(probabilities: np.ndarray, scores: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The softmax that makes `scores` as confident, on average, as a model was of the same rows."""
     confidence = [special.softmax(factor * scores, axis=1).max(axis=1).mean() for factor in _SHARPNESS]
-    return float(np.interp(probabilities.max(axis=1).mean(), confidence, _SHARPNESS))
+    sharpness = np.interp(probabilities.max(axis=1).mean(), confidence, _SHARPNESS)
+    return lambda rows: special.softmax(sharpness * rows, axis=1)

@@ -8,7 +8,6 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from tffu.data import Role
 from tffu.models import metrics
@@ -19,8 +18,8 @@ from tffu.unlearning.protocol import Task
 from tffu.unlearning.stepping import sample
 
 # Rows read across the federation, however large it is.
-_STAND_IN_ROWS, _MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 2400, 512, 128, 256
-# The power of the stand-in's belief in a row's label. One network errs more often than a vote of several.
+_STAND_IN_ROWS, _MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 1800, 512, 128, 256
+# The power of the stand-in's belief in a row's label. The trained features, and repair, lean to it.
 _DOUBT = 3
 
 
@@ -58,14 +57,15 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         start = start.with_weights(edits.without_own_directions(probe, start.weights, moments, lost, odds))
         # Only the first layer has the same inputs in every body.
         bodies = [edits.without_own_directions(probe, body, moments[:1], lost, odds) for body in bodies]
-    vote = stand_in.fit_stand_in(probe, bodies, x[remaining], y[remaining], generator)
-    transfers = _messages(start, moments) * len(np.unique(before.client[remaining]))
+    voters = [
+        stand_in.fit_voter(probe, own, x[remaining], y[remaining], generator)
+        for own in (bodies, [start.weights])
+    ]
+    transfers = (len(bodies) + _messages(start, moments)) * len(np.unique(before.client[remaining]))
 
     judges = sample(_judges(task, taking_part, alone, gone, remaining), _RESERVED_ROWS, generator)
-    usual, asked = vote(x[judges]), vote(x[task.rows])
     own, believed = start.probabilities(x[judges]), start.probabilities(x[task.rows])
-    sharpness = stand_in.sharpness(usual, own)
-    judged, guessed = (special.softmax(sharpness * scores, axis=1) for scores in (usual, asked))
+    judged, guessed = stand_in.pooled(voters[0], voters[1], x[judges], y[judges], own, x[task.rows])
     trust = 1.0
     if stray.any():
         trust = _trust(_lead(own, judged, y[judges]), _lead(believed[stray], guessed[stray], labels[stray]))
@@ -118,7 +118,7 @@ def _lead(model: np.ndarray, other: np.ndarray, y: np.ndarray) -> float:
 
 def _trust(usual: float, found: float) -> float:
     """The model's lead shows a trace only as far as it exceeds that on rows which neither saw."""
-    return 1 - (usual / found) ** 3 if found > usual else 0.0
+    return 1 - (usual / found) ** 2 if found > usual else 0.0
 
 
 def _paired(task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.ndarray) -> np.ndarray:
@@ -138,6 +138,6 @@ def _paired(task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.nda
 
 
 def _messages(model: Model, moments: list[np.ndarray]) -> int:
-    """What a client exchanges here, in models: the bodies, and halves of symmetric sums."""
-    sums = sum(moment.size for moment in moments) / 2 + stand_in.VOTERS * stand_in.WIDTH**2 / 2
-    return 1 + stand_in.VOTERS + math.ceil(sums / model.network.parameters)
+    """What a client exchanges here, in models: the edited one, and halves of symmetric sums."""
+    sums = sum(moment.size for moment in moments) / 2 + stand_in.WIDTH**2
+    return 1 + math.ceil(sums / model.network.parameters)
