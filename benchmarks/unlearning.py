@@ -121,7 +121,7 @@ def options_for(method: str, rounds: int) -> Forgetting:
     """`rounds` is the time allowed, in rounds of training. A client's steps count as one."""
     options = {
         "realign-alone": {"method": "realign", "repair_rounds": 0},
-        "overdone": {"method": "kl", "third_party": "noise", "lambda_": 0.9},
+        "overdone": {"method": "neggrad-plus", "lambda_": 0.95, "steps": 100, "repair_rounds": 0},
         "finetune": {"repair_rounds": rounds},
         "not": {"repair_rounds": rounds},
         "neggrad-plus": {"repair_rounds": max(1, rounds - 1)},

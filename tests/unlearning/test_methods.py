@@ -62,9 +62,10 @@ def test_a_repair_that_would_wreck_the_model_is_not_kept(run, rate):
     assert tffu.forget(unstable, client="a", fraction=0.3).summary()["retain_accuracy"] > 0.95
 
 
-def test_the_default_removes_a_backdoor(frame, train):
+@pytest.mark.parametrize("rounds", [None, 0])
+def test_the_default_removes_a_backdoor(frame, train, rounds):
     run = train(frame.query("client != 'd'")[[*"rstpq", "id", "client", "label"]], backdoor="a")
-    result = tffu.forget(run, backdoored=True)
+    result = tffu.forget(run, backdoored=True, repair_rounds=rounds)
     success = [backdoor.success(one.model, run.federation, run.settings.backdoor) for one in (run, result)]
     assert success[0] > 0.8 and success[1] < 0.2
 

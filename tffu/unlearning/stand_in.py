@@ -18,7 +18,7 @@ from tffu.models.network import Network, Weights
 from tffu.unlearning.moments import Probe, damped, probe_of
 
 WIDTH = 640  # random ReLU units between the features and the ridge
-_RIDGE = 0.01
+ROWS, _RIDGE = 1800, 0.01  # fewer rows get a larger ridge
 _MOST_BODIES, _ENOUGH_FEATURES = 4, 256
 _LEAST_SAY, _FURTHER_SAY = 0.2, 0.75
 _SHARPNESS = np.geomspace(1, 100, 21)
@@ -85,7 +85,7 @@ def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Genera
         return np.maximum(rows @ mixing + offsets, 0)
 
     hidden = units(features)
-    gram = damped((hidden.T @ hidden).astype(np.float64), _RIDGE)
+    gram = damped((hidden.T @ hidden).astype(np.float64), _RIDGE * (ROWS / len(features)) ** 2)
     weights = linalg.cho_solve(linalg.cho_factor(gram), hidden.T @ labels)
     return lambda rows: units(rows) @ weights
 

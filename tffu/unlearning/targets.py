@@ -18,9 +18,9 @@ from tffu.unlearning.protocol import Task
 from tffu.unlearning.stepping import sample
 
 # Rows read across the federation, however large it is.
-_STAND_IN_ROWS, _MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 1800, 512, 128, 256
+_MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 512, 128, 256
 # The power of the stand-in's belief in a row's label. The trained features, and repair, lean to it.
-_DOUBT = 3
+_DOUBT = 4
 
 
 class Aim(NamedTuple):
@@ -66,16 +66,20 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
     judges = sample(_judges(task, taking_part, alone, gone, remaining), _RESERVED_ROWS, generator)
     own, believed = start.probabilities(x[judges]), start.probabilities(x[task.rows])
     judged, guessed = stand_in.pooled(voters[0], voters[1], x[judges], y[judges], own, x[task.rows])
+    judged, guessed = _doubting(judged, y[judges], gone), _doubting(guessed, labels, gone)
     trust = 1.0
     if stray.any():
         trust = _trust(_lead(own, judged, y[judges]), _lead(believed[stray], guessed[stray], labels[stray]))
         if alone and task.request.class_:  # only the others still hold that class
             trust = 0.0
-    guessed = _with_sureness(guessed, labels, metrics.true_class(guessed, labels) ** _DOUBT, gone)
     # Of a class that is gone, the model's own second choice says as much as the stand-in.
     share = np.where(stray, trust, 0.5)[:, None]
     targets = share * guessed + (1 - share) * _paired(task, believed, reserved, gone)
     return Aim(unedited, start, targets, _overturned(task, targets, believed), moments, trust, transfers)
+
+
+def _doubting(probabilities: np.ndarray, y: np.ndarray, gone: np.ndarray) -> np.ndarray:
+    return _with_sureness(probabilities, y, metrics.true_class(probabilities, y) ** _DOUBT, gone)
 
 
 def _with_sureness(
@@ -96,7 +100,7 @@ def _overturned(task: Task, targets: np.ndarray, believed: np.ndarray) -> np.nda
 def _favouring_rare(rows: np.ndarray, y: np.ndarray, generator: np.random.Generator) -> np.ndarray:
     """The stand-in's rows, shuffled. An even sample of a large federation would miss its rare classes."""
     waits = generator.exponential(size=len(rows)) * np.sqrt(np.bincount(y[rows]))[y[rows]]
-    return rows[np.argsort(waits)[:_STAND_IN_ROWS]]
+    return rows[np.argsort(waits)[: stand_in.ROWS]]
 
 
 def _judges(
