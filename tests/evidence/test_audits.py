@@ -1,3 +1,4 @@
+import functools
 import json
 import shutil
 
@@ -7,6 +8,8 @@ import tensorflow as tf
 from support import table
 
 import tffu
+from tffu.engines.fitting import fit
+from tffu.errors import DivergedError
 from tffu.evidence import references
 from tffu.runs.audits import audit_of
 
@@ -150,6 +153,22 @@ def test_workers_give_the_same_references(poisoned):
     remote = references.obtain(orders, poisoned, tffu.options.executing.Executing(workers=2))
     for mine, theirs in zip(references.train(orders[1]).model.weights, remote[1].model.weights):
         assert np.allclose(mine, theirs, atol=1e-5)
+
+
+def test_a_reference_that_diverges_gets_one_more_seed():
+    run, seeds = tffu.train(table(), rounds=1), []
+
+    def unlucky(failures, settings, federation):
+        seeds.append(settings.seed)
+        if len(seeds) <= failures:
+            raise DivergedError("NaN")
+        return fit(settings, federation)
+
+    order = references.retrains(run.retraining(), run.federation, 1)[0]
+    with pytest.raises(DivergedError):
+        references.obtain([order._replace(trainer=functools.partial(unlucky, 2))], run)
+    assert references.obtain([order._replace(trainer=functools.partial(unlucky, 3))], run)[0].transfers
+    assert len(seeds) == 4 and seeds[2] != seeds[3]
 
 
 def test_refusals(poisoned):

@@ -20,7 +20,7 @@ from tffu import executor
 from tffu.data import Encoder, Federation, Role, hashing
 from tffu.engines.fitting import Fit, fit
 from tffu.engines.settings import resolve
-from tffu.errors import InputError
+from tffu.errors import DivergedError, InputError
 from tffu.evidence import lira
 from tffu.models.model import Model
 from tffu.options.executing import Executing
@@ -100,7 +100,10 @@ def train(order: Order) -> Reference:
 
 
 def _train(orders: Sequence[Order], at: int) -> Arrays:
-    model, seconds, transfers = train(orders[at])
+    try:
+        model, seconds, transfers = train(orders[at])
+    except DivergedError:  # a user would try another seed too, and one unlucky seed should not end an audit
+        model, seconds, transfers = train(orders[at]._replace(settings=_reseeded(orders[at].settings, 3, 0)))
     record = {"seconds": seconds, "transfers": transfers, "encoder": model.encoder.to_json()}
     weights = {str(at): np.asarray(weight) for at, weight in enumerate(model.weights)}
     return {**weights, "record": np.array(json.dumps(record))}
