@@ -11,6 +11,7 @@ from support import gap, table, waves
 
 import tffu
 from tffu.engines.horizontal import dealer
+from tffu.errors import DivergedError
 from tffu.federated import batches
 
 ENGINES = ["direct", *(["tff"] if importlib.util.find_spec("tensorflow_federated") else [])]
@@ -165,3 +166,18 @@ def test_a_gpu_is_the_default_and_agrees_with_the_cpu():
 )
 def test_default_accuracy(name, target):
     assert tffu.train(name, eval_every=0).results["test_accuracy"] >= target
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_round_that_diverges_is_taken_once_more_at_half_the_rate(engine):
+    def decaying(shape, classes):
+        """A step multiplies the kernel by about 1 - 2 * rate."""
+        head = tf.keras.layers.Dense(classes, kernel_regularizer=tf.keras.regularizers.L2(1.0))
+        return tf.keras.Sequential([tf.keras.Input(shape), head])
+
+    options = {"model": decaying, "engine": engine, "rounds": 2, "batch_size": 4, "local_epochs": 20}
+    rescued, gentle = (tffu.train(table(), learning_rate=rate, **options) for rate in (1.4, 0.7))
+    assert gap(rescued.model.weights, gentle.model.weights) == 0
+    assert rescued.history["learning_rate"].tolist() == [0.7, 0.7] and "learning_rate" not in gentle.history
+    with pytest.raises(DivergedError, match="round 1"):
+        tffu.train(table(), learning_rate=4.0, **options)

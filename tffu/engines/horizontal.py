@@ -1,6 +1,7 @@
 """Horizontal training: sample the clients, deal their batches, and run a FedAvg round on an engine."""
 
 import functools
+import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -113,6 +114,8 @@ def horizontal(
     The server's learning rate climbs to its full value over `warm_up` rounds.
     """
     rule = rule or (rules.proximal if settings.proximal else rules.cross_entropy)
+    # One client's steps can run away late in a sound run. A private round, once dealt, must not be repeated.
+    may_repeat = deal is None and variant is None and settings.aggregator is None and not apart
     deal = deal or dealer(settings, federation)
     algorithm = fedavg(network, rule, settings.client_optimizer, settings.server_optimizer)
     algorithm = variant(algorithm) if variant else algorithm
@@ -137,6 +140,14 @@ def horizontal(
     def next_(state: direct.State, number: int) -> tuple[direct.State, dict[str, Any]]:
         if (dealt := deal(number)) is None:
             return state, {"train_loss": None, "clients": 0, "bytes": 0}
+        result = attempt(state, dealt)
+        if math.isfinite(result[1]["train_loss"]) or not may_repeat:
+            return result
+        halved = {"learning_rate": settings.learning_rate / 2}
+        state, figures = attempt(state, dealt._replace(hyper=halved))
+        return state, {**figures, **halved, "bytes": 2 * figures["bytes"]}
+
+    def attempt(state: direct.State, dealt: Deal) -> tuple[direct.State, dict[str, Any]]:
         plan = dealt.plan
         work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
