@@ -14,7 +14,7 @@ METRICS = {"distance": "distance from retraining", "test_accuracy": "test accura
 
 
 def experiment(options: Options) -> pd.DataFrame:
-    results = pd.read_csv(MEASURED).query("request != 'twenty' and method != 'retrain'")
+    results = pd.read_csv(MEASURED).query("request != 'twenty' and method not in ('retrain', 'overdone')")
     # Retraining's own figures are the mean of its reference models, and their distance from one another.
     retrained = results[results["method"] == "none"].assign(method="retrain")
     retrained = retrained.assign(**{name: retrained[f"retrained_{name}"] for name in METRICS})
