@@ -103,10 +103,11 @@ def test_of_two_writers_the_first_to_finish_wins(saved, tmp_path):
 
 
 WRITER = """
-import itertools, pathlib, sys, numpy as np
+import pathlib, signal, sys, numpy as np
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits "ignore"
 from tffu.runs import folder
 files = {f"{n}.npz": {"w": np.ones(99999)} for n in range(4)}
-for number in itertools.count():
+for number in range(1000):
     folder.write(pathlib.Path(sys.argv[1], str(number)), {}, files)
 """
 
@@ -121,7 +122,10 @@ def test_a_writer_stopped_at_random_moments_leaves_only_whole_runs(how, tmp_path
                 assert writer.poll() is None
                 time.sleep(0.005)
             time.sleep(delay)
-            writer.send_signal(how)
+            while writer.poll() is None:  # Python drops an interrupt that lands in a finaliser
+                writer.send_signal(how)
+                time.sleep(0.1)
+        assert writer.returncode
         for path in place.iterdir():
             if path.name.startswith("."):
                 with pytest.raises(tffu.InputError, match="not a run"):
