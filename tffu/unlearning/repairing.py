@@ -31,7 +31,9 @@ def repair(
     rounds = task.option("repair_rounds", rounds)
     if not rounds:
         return unlearned
-    changed = dataclasses.replace(task.settings, rounds=rounds, eval_every=0, **{**PLAIN_AVERAGE, **settings})
+    changed = dataclasses.replace(
+        task.settings, rounds=rounds, **{"eval_every": 0, **PLAIN_AVERAGE, **settings}
+    )
     fitted = fit(
         changed,
         task.after,
