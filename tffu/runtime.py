@@ -4,6 +4,12 @@ import contextlib
 import os
 import warnings
 
+# XLA compiles matrix products into its loops, in tiles that fit AVX2's registers, instead of calling Eigen.
+_INLINE_PRODUCTS = (
+    "--xla_cpu_multi_thread_eigen=false --xla_backend_extra_options="
+    "xla_force_enable_experimental_llvm_ir_gemm,xla_llvm_ir_gemm_tile_size=4:4:2*vectwidth"
+)
+
 
 def configure() -> None:
     """Set this process up for simulation. Call it before TensorFlow is imported for the full effect.
@@ -13,6 +19,9 @@ def configure() -> None:
     """
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    # oneDNN's own pool hands a buffer that one core wrote to another, which can cost a third of a round.
+    os.environ.setdefault("TF_ONEDNN_USE_SYSTEM_ALLOCATOR", "1")
+    os.environ.setdefault("XLA_FLAGS", _INLINE_PRODUCTS)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     warnings.filterwarnings("ignore", "IProgress not found")  # from shap and pooch, in a notebook

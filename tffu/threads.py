@@ -24,7 +24,7 @@ def _pool(workers: int) -> ThreadPoolExecutor:
 
 def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, in order, on the caller's TensorFlow device."""
-    if len(items) < 2 or cores() == 1 or threading.current_thread().name.startswith(_NAME):
+    if len(items) < 2 or not _has_help():
         return [function(item) for item in items]
     device = current_device()
 
@@ -33,6 +33,15 @@ def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> l
             return function(item)
 
     return list(_pool(cores()).map(placed, items))
+
+
+def ahead(function: Callable[[], Result]) -> Callable[[], Result]:
+    """`function`, started now if a core could be spare."""
+    return _pool(cores()).submit(function).result if _has_help() else function
+
+
+def _has_help() -> bool:
+    return cores() > 1 and not threading.current_thread().name.startswith(_NAME)
 
 
 @contextlib.contextmanager

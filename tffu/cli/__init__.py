@@ -38,5 +38,5 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def _collect_seldom() -> None:
     """Importing TensorFlow makes a million lasting objects; scanning them again and again costs a second."""
-    gc.set_threshold(100_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)

@@ -19,7 +19,7 @@ from tffu.federated.fedavg import Client, FedAvg, fedavg, shared_indices
 from tffu.federated.local import Share, Work, WorkType, as_tensors
 from tffu.models.network import Network, Weights
 from tffu.options.training import Training
-from tffu.threads import current_device
+from tffu.threads import ahead, current_device
 
 
 class Rounds(NamedTuple):
@@ -89,7 +89,17 @@ def dealer(settings: Training, federation: Federation) -> Callable[[int], Deal |
         plan, sizes = prepared(tuple(clients.tolist()))
         return Deal(clients, plan(number), sizes)
 
-    return deal
+    @functools.lru_cache(2)
+    def started(number: int) -> Callable[[], Deal | None]:
+        return ahead(functools.partial(deal, number))
+
+    def deal_ahead(number: int) -> Deal | None:
+        """The next round is shuffled while this one's Python keeps only one core busy."""
+        dealt = started(number)()
+        started(number + 1)
+        return dealt
+
+    return deal_ahead
 
 
 def _overlaid(work: Work, table: Mapping[str, Any], hyper: Mapping[str, Any]) -> Work:

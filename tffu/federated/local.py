@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from tffu.federated import client_optimizers
 from tffu.federated.rules import Batch, Rule
+from tffu.models import xla
 from tffu.models.network import Network, Weights
 
 Table = Mapping[str, tf.Tensor]
@@ -89,6 +90,8 @@ def local_loop(network: Network, rule: Rule, optimizer: str = "sgd") -> Loop:
             for index, weight in zip(network.trainable, trainable):
                 moved[index] = tf.ensure_shape(weight, network.specs[index].shape)
             count = tf.reduce_sum(mask)
+            if network.xla:
+                loss += xla.zero_reading(weights)
             return number + 1, tuple(moved), state, loss + result.loss * count, seen + count
 
         end = share.first + share.steps

@@ -10,7 +10,7 @@ from keras import layers
 
 from tffu import threads
 from tffu.errors import InputError
-from tffu.models import cpu_kernels, stateless, xla
+from tffu.models import kernels, stateless, xla
 
 Weights = tuple[tf.Tensor, ...]
 
@@ -35,7 +35,7 @@ class Network:
     ) -> None:
         self.keras, self.rebuild, self.shape, self.classes = model, rebuild, tuple(shape), classes
         if not tf.config.list_physical_devices("GPU"):
-            cpu_kernels.rearrange(model)
+            kernels.rearrange(model)
         self.xla = xla.suits(model)
         self.input_shape = input_shape_of(model, self.shape)
         self.outputs, self._ending = _inspect_output(model, self.input_shape)

@@ -5,6 +5,8 @@ convolutions are many times slower than oneDNN's. A recurrent layer's gradient m
 constants, and so compile again at every call.
 """
 
+from collections.abc import Sequence
+
 import tensorflow as tf
 from keras import layers
 
@@ -27,3 +29,12 @@ def suits(model: tf.keras.Model) -> bool:
         and layer.activity_regularizer is None
         for layer in stateless.layers_of(model)
     )
+
+
+def zero_reading(weights: Sequence[tf.Tensor]) -> tf.Tensor:
+    """A zero that depends on `weights`. Added to a loop's state, it stops XLA from updating them in place.
+
+    In place, LLVM's check for overlapping arrays fails, and the update runs one number at a time.
+    """
+    kernels = [weight for weight in weights if weight.shape.rank == 2 and weight.dtype == tf.float32]
+    return sum((0.0 * kernel[0, 0] for kernel in kernels), tf.constant(0.0))

@@ -12,6 +12,7 @@ from keras import layers
 
 from tffu.federated.batches import Plan, padded
 from tffu.federated.rules import Batch, Step, masked_mean, row_losses
+from tffu.models.kernels import stock_products
 from tffu.models.network import Network, Weights
 from tffu.models.stateless import layers_of
 from tffu.privacy.noise import Entropy
@@ -107,7 +108,8 @@ def _in_one_pass(
     if not all(map(_keeps_rows_apart, layers_of(network.keras))):
         return None
     marked = [tf.identity(weight) for weight in weights]  # so that every reader of these is the model
-    output = network(marked, batch.rows["x"], batch.seed)
+    with stock_products():
+        output = network(marked, batch.rows["x"], batch.seed)
     uses = [use for index in network.trainable if (use := _only_use(marked[index]))]
     if len(uses) < len(network.trainable):
         return None
@@ -116,7 +118,7 @@ def _in_one_pass(
     parts = [_row_gradients(use, error) for use, error in zip(uses, errors)]
     factors = _factors([_squares(own) * (1.0 if x is None else _squares(x)) for x, own in parts], batch)
     sums = [
-        tf.tensordot(factors, own, 1) if x is None else tf.matmul(x, factors[:, None] * own, transpose_a=True)
+        tf.tensordot(factors, own, 1) if x is None else tf.transpose(x) @ (factors[:, None] * own)
         for x, own in parts
     ]
     return [

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from tffu.models import builtin, cpu_kernels
+from tffu.models import builtin, kernels
 
 
 def branching():
@@ -19,13 +19,26 @@ def stack(shape, *parts):
 
 MODELS = {
     "lenet5": lambda: builtin.lenet5((28, 28, 1), 4),
-    "har-cnn": lambda: builtin.har_cnn((31, 3), 4),
+    "har-cnn": lambda: builtin.har_cnn((61, 3), 4),
     "branching": branching,
     "odd sizes": lambda: stack((11, 9, 2), layers.Conv2D(3, 3, activation="relu"), layers.MaxPool2D()),
     "same, 3 taps": lambda: stack((8, 8, 1), layers.Conv2D(3, 3, padding="same"), layers.MaxPool2D((4, 1))),
     "few channels": lambda: stack(
         (9, 7, 2), layers.Conv2D(3, 1), layers.Conv2D(3, (4, 2), padding="same"), layers.Conv2D(9, (2, 3))
     ),
+    "strides": lambda: stack(
+        (13, 14, 3), layers.Conv2D(20, (3, 4), strides=(2, 3), padding="same"), layers.MaxPool2D((3, 2))
+    ),
+    "stride past the taps": lambda: stack((23, 2), layers.Conv1D(4, 2, strides=3, padding="same")),
+    "too large for patches": lambda: stack((70, 70, 1), layers.Conv2D(2, 5), layers.MaxPool2D(3)),
+    "winograd": lambda: stack(
+        (31, 32),
+        layers.Conv1D(32, 3, activation="tanh"),
+        layers.Conv1D(33, 4, padding="same", use_bias=False),
+        layers.Conv1D(40, 5, activation="relu"),
+        layers.MaxPool1D(3),
+    ),
+    "dense": lambda: stack((3, 70), layers.Dense(70, "relu"), layers.Flatten(), layers.Dense(3)),
     "even taps": lambda: stack((16, 2), layers.Conv1D(3, 4, use_bias=False), layers.MaxPool1D(4)),
     "not monotone": lambda: stack((16, 2), layers.Conv1D(3, 5, activation="gelu"), layers.MaxPool1D()),
     "causal": lambda: stack((16, 2), layers.Conv1D(3, 5, padding="causal"), layers.MaxPool1D(3)),
@@ -40,18 +53,42 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 @pytest.mark.parametrize("ties", [False, True])
 def test_outputs_and_gradients_equal_stock_keras(name, ties):
-    model, generator = MODELS[name](), np.random.default_rng(0)
+    assert_equal_to_stock(MODELS[name](), np.random.default_rng(0), ties)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_convolution_and_pool_equal_stock_keras(seed):
+    generator, rank = np.random.default_rng(seed), 1 + seed % 2
+
+    def sizes(low, high):
+        return tuple(generator.integers(low, high, rank).tolist())
+
+    convolution = (layers.Conv1D, layers.Conv2D)[rank - 1](
+        generator.choice([1, 5, 32]),
+        sizes(1, 6),
+        strides=sizes(1, 4) if seed % 3 == 0 else 1,
+        padding=str(generator.choice(["same", "valid"])),
+        activation="relu",
+    )
+    pool = (layers.MaxPool1D, layers.MaxPool2D)[rank - 1](sizes(1, 4))
+    shape = (*sizes(24, 31), generator.choice([1, 3, 32]))
+    assert_equal_to_stock(stack(shape, convolution, pool), generator, ties=False)
+
+
+def assert_equal_to_stock(model, generator, ties):
     model.set_weights([generator.normal(0, 0.2, w.shape) for w in model.get_weights()])
     x = generator.normal(size=(5, *model.input_shape[1:])).astype(np.float32)
     x[:2] *= not ties
+    x = tf.constant(x)
 
     def evaluate():
         with tf.GradientTape() as tape:
+            tape.watch(x)
             output = model(x)
             loss = tf.reduce_sum(output**2)
-        return [output, *tape.gradient(loss, model.weights)]
+        return [output, *tape.gradient(loss, model.weights if ties else [*model.weights, x])]
 
     stock = evaluate()
-    cpu_kernels.rearrange(model)
+    kernels.rearrange(model)
     for ours, theirs in zip(evaluate(), stock, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
