@@ -34,8 +34,8 @@ from tffu.outputs import staged  # noqa: E402
 from tffu.unlearning import Task, Unlearned, methods  # noqa: E402
 from tffu.workflows.forgetting import recorded, task_for  # noqa: E402
 
-# The methods were tuned on seeds 0 to 4, and from 100 up.
-SEEDS = {"watch": range(5, 10), "hapt": range(5, 10), "mnist": range(5, 8)}
+# The methods were tuned on seeds below 10, and from 100 up.
+SEEDS = {"watch": range(10, 15), "hapt": range(10, 15), "mnist": range(10, 13)}
 KINDS = ("fraction", "activity", "client", "class", "backdoor", "twenty")
 METHODS = (
     *("none", "realign", "realign-alone", "kl", "finetune", "neggrad-plus", "projected-ascent"),

@@ -51,7 +51,6 @@ def main(job: Job) -> None:
 if __name__ == "__main__":
     job = Job.from_command_line()
     os.environ["TF_ENABLE_ONEDNN_OPTS"] = str(int(job.settings["onednn"]))
-    os.environ["TF_ONEDNN_USE_SYSTEM_ALLOCATOR"] = str(int(job.settings.get("system_allocator", False)))
     os.environ["TF_NUM_INTRAOP_THREADS"] = str(job.settings["threads"])
     os.environ["TF_NUM_INTEROP_THREADS"] = str(job.settings["inter_op_threads"])
     main(job)

@@ -38,7 +38,6 @@ SIMULATORS = {
             {"onednn": False},
             {"onednn": True},
             {"gather": True},
-            {"system_allocator": True},
             {"concurrent_calls": -1},
             {"concurrent_calls": CORES},
             {"threads": 0, "inter_op_threads": 0, "concurrent_calls": -1},  # the defaults

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -79,11 +79,7 @@ class Network:
         if not len(x):  # an empty batch loses its shape in the convolutions
             return np.zeros((0, self.classes), np.float32)
         size = max(64, _VALUES_PER_PREDICTION_BATCH // int(np.prod(self.shape)))
-        batches = [x[start : start + size] for start in range(0, len(x), size)]
-        infer = self._infer
-        return np.concatenate(
-            threads.side_by_side(lambda batch: infer(tuple(weights), batch).numpy(), batches)
-        )
+        return np.concatenate(apply_to_batches(self._infer, weights, x, size))
 
     def with_weights(self, weights: Sequence[tf.Tensor]) -> tf.keras.Model:
         """A new Keras model of this architecture."""
@@ -92,9 +88,13 @@ class Network:
         return model
 
     @functools.cached_property
-    def _infer(self) -> Callable[[Weights, np.ndarray], tf.Tensor]:
+    def _infer(self) -> Any:
+        return self.traced(lambda weights, x: self(weights, x).logits)
+
+    def traced(self, function: Callable[[Weights, tf.Tensor], Any]) -> Any:
+        """`function(weights, rows)`, ready for `apply_to_batches`."""
         signature = [self.specs, tf.TensorSpec([None, *self.shape])]
-        return tf.function(lambda weights, x: self(weights, x).logits, signature, autograph=False)
+        return tf.function(function, autograph=False).get_concrete_function(*signature)
 
     def _assigned_in_training(self) -> list[int]:
         assigned: list[int] = []
@@ -103,15 +103,24 @@ class Network:
             moved = self(weights, x, tf.zeros(2, tf.int64)).weights
             assigned.extend(index for index, weight in enumerate(weights) if moved[index] is not weight)
 
-        probe = tf.function(train, autograph=False)
-        graph = probe.get_concrete_function(self.specs, tf.TensorSpec([None, *self.shape])).graph
-        if any(captured.dtype == tf.resource for captured in graph.external_captures):
+        if any(captured.dtype == tf.resource for captured in self.traced(train).graph.external_captures):
             names = {type(layer).__name__ for layer in stateless.layers_of(self.keras) if _has_state(layer)}
             raise InputError(
                 f"The model keeps state outside its weights ({', '.join(sorted(names)) or 'a variable'}), "
                 "which clients cannot share. Stateful RNNs and lookup tables are not supported."
             )
         return [index for index in assigned if self.specs[index].dtype.is_floating]
+
+
+def apply_to_batches(traced: Any, weights: Sequence[tf.Tensor], x: np.ndarray, size: int) -> list[Any]:
+    """The results for each `size` rows, as arrays, computed side by side."""
+    tensors = [tf.convert_to_tensor(weight) for weight in weights]
+
+    def apply(start: int) -> Any:
+        rows = tf.constant(x[start : start + size], tf.float32)
+        return tf.nest.map_structure(np.asarray, stateless.call_flat(traced, [*tensors, rows]))
+
+    return threads.side_by_side(apply, range(0, len(x), size))
 
 
 def _has_state(layer: layers.Layer) -> bool:

@@ -7,16 +7,15 @@ input some rows use, and so where its weights can change without touching other 
 import contextlib
 import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from tffu import threads
 from tffu.models import stateless
-from tffu.models.network import Network, Weights
+from tffu.models.network import Network, Weights, apply_to_batches
 
 _WIDEST = 1024  # a layer with more inputs than this has no moments: inverting them would cost too much
 _POSITIONS = 12  # about this many of a row's patches or time steps are read
@@ -48,19 +47,18 @@ class Probe:
         self.layers: list[Affine] = []  # those with moments, in the order of their use
         self.body: list[Affine] = []  # the first of them, which come before the head
         self.last: Affine | None = None  # the layer that gives the logits, if it is trainable
-        signature = [network.specs, tf.TensorSpec([None, *network.shape])]
-        self._moments = tf.function(self._trace_moments, autograph=False).get_concrete_function(*signature)
-        self._features = tf.function(self._trace_features, autograph=False).get_concrete_function(*signature)
+        self._moments = network.traced(self._trace_moments)
+        self._features = network.traced(self._trace_features)
         self.width = self._features.structured_outputs.shape[-1]  # of the features
 
     def moments(self, weights: Weights, x: np.ndarray) -> list[np.ndarray]:
         """For each of `layers`, the mean of u uᵀ over its inputs u."""
-        batches = _in_batches(self._moments, weights, x)
+        batches = apply_to_batches(self._moments, weights, x, _BATCH)
         return [np.sum(parts, axis=0, dtype=np.float64) / len(x) for parts in zip(*batches)]
 
     def features(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         """What the head is fed."""
-        return np.concatenate(_in_batches(self._features, weights, x))
+        return np.concatenate(apply_to_batches(self._features, weights, x, _BATCH))
 
     def _trace_moments(self, weights: Weights, x: tf.Tensor) -> list[tf.Tensor]:
         calls, moments = self._calls(weights, x), {}
@@ -159,12 +157,3 @@ def _patches(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
 def _odd(stride: float) -> int:
     """An even stride would see only one phase of a signal that alternates."""
     return max(1, 2 * round((stride - 1) / 2) + 1)
-
-
-def _in_batches(function: Callable[..., Any], weights: Weights, x: np.ndarray) -> list[Any]:
-    def apply(start: int) -> Any:
-        return tf.nest.map_structure(
-            np.asarray, function(tuple(weights), tf.constant(x[start : start + _BATCH]))
-        )
-
-    return threads.side_by_side(apply, range(0, len(x), _BATCH))

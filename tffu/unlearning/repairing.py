@@ -18,6 +18,7 @@ from tffu.unlearning.stepping import sample
 # A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
 PLAIN_AVERAGE: dict[str, Any] = {"server_optimizer": "average", "server_learning_rate": 1.0}
 _BRIEF_STEPS, _EVER_GENTLER = 27, (0.6, 0.15, 0.04)
+_LARGE_REQUEST = 0.1  # of the training rows
 _CHECKED_ROWS, _TOLERATED_LOSS = 256, 0.01
 
 
@@ -52,6 +53,7 @@ def repair(
 def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
     """Gentle rounds, each cut to a few dozen steps in all, and at least one a client.
 
+    Every repair brings back some of what earlier requests forgot, so a small request gets a gentler one.
     A sharp model can be thrown off even so. Rounds that lose accuracy on the remaining rows are taken
     again more gently, and in the end dropped.
     """
@@ -60,9 +62,10 @@ def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
     rows = sample(task.after.rows(), _CHECKED_ROWS, task.generator())
     least = (unlearned.model.accuracy(task.after, rows) or 0) - _TOLERATED_LOSS
     share = _BRIEF_STEPS * task.settings.batch_size / (task.settings.local_epochs * len(task.after.rows()))
+    rate = gentle_rate(task) * min(1, len(task.rows) / (_LARGE_REQUEST * len(task.before.rows())))
     for factor in _EVER_GENTLER:
         with contextlib.suppress(DivergedError):
-            repaired = repair(task, unlearned, rounds, share, learning_rate=factor * gentle_rate(task))
+            repaired = repair(task, unlearned, rounds, share, learning_rate=factor * rate)
             if (repaired.model.accuracy(task.after, rows) or 0) >= least:
                 return repaired
         unlearned = unlearned._replace(transfers=unlearned.transfers + 2 * rounds * task.audience)

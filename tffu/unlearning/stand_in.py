@@ -20,12 +20,15 @@ from tffu.unlearning.moments import Probe, damped, probe_of
 WIDTH = 640  # random ReLU units between the features and the ridge
 ROWS, _RIDGE = 1800, 0.01  # fewer rows get a larger ridge
 _MOST_BODIES, _ENOUGH_FEATURES = 4, 256
-_LEAST_SAY, _FURTHER_SAY = 0.2, 0.75
+_LEAST_SAY, _FURTHER_SAY = 0.35, 0.6
+_HANDICAP = 0.25  # off a label's score, which is near 1 where the vote is sure
+_BOLDNESS = 1.4  # makes up for the confidence that the handicap costs
 _SHARPNESS = np.geomspace(1, 100, 21)
 _IMPOSSIBLE = -1e3
 
 # rows -> [rows, classes]: near 1 for the predicted class, and near 0 for the others
 Voter = Callable[[np.ndarray], np.ndarray]
+Labelled = tuple[np.ndarray, np.ndarray]
 
 
 def untrained_bodies(model: Model, generator: np.random.Generator) -> list[Weights]:
@@ -58,19 +61,26 @@ def fit_voter(
 
 
 def pooled(
-    untrained: Voter, trained: Voter, judges: np.ndarray, y: np.ndarray, own: np.ndarray, asked: np.ndarray
+    voters: Sequence[Voter], judges: Labelled, own: np.ndarray, asked: Labelled
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The stand-in's probabilities for the rows `judges` and `asked`.
+    """The stand-in's probabilities for `judges` and `asked`. `own` are the model's for the judges.
 
-    `y` and `own` are the judges' labels and the model's probabilities. The trained body gets a minor
-    say, which grows as far as the untrained ones err more than the model.
+    `voters` are the untrained one and the trained. As far as the first errs more than the model, the
+    second gets more say, and the labels are spared a handicap that offsets its knowledge of them.
     """
-    blind, informed = untrained(judges), trained(judges)
-    errors = [1 - metrics.true_class(one, y).mean() for one in (own, _as_sure_as(own, blind)(blind))]
-    say = _LEAST_SAY + _FURTHER_SAY * max(0, 1 - errors[0] / (errors[1] or 1))
-    usual = (1 - say) * blind + say * informed
-    probabilities = _as_sure_as(own, usual)
-    return probabilities(usual), probabilities((1 - say) * untrained(asked) + say * trained(asked))
+    scores, y = [voter(judges[0]) for voter in voters], judges[1]
+    blind = special.softmax(_sharpness(own, scores[0]) * scores[0], axis=1)
+    errors = [1 - metrics.true_class(one, y).mean() for one in (own, blind)]
+    deficit = max(0, 1 - errors[0] / (errors[1] or 1))
+    say = _LEAST_SAY + _FURTHER_SAY * deficit
+    usual = np.average(scores, 0, [1 - say, say])
+    found = np.average([voter(asked[0]) for voter in voters], 0, [1 - say, say])
+    sharpness = _BOLDNESS * _sharpness(own, usual)
+    handicaps = _HANDICAP * (1 - deficit) * np.eye(own.shape[1])
+    return (
+        special.softmax(sharpness * (usual - handicaps[y]), axis=1),
+        special.softmax(sharpness * (found - handicaps[asked[1]]), axis=1),
+    )
 
 
 def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> Voter:
@@ -90,8 +100,7 @@ def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Genera
     return lambda rows: units(rows) @ weights
 
 
-def _as_sure_as(probabilities: np.ndarray, scores: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The softmax that makes `scores` as confident, on average, as a model was of the same rows."""
+def _sharpness(probabilities: np.ndarray, scores: np.ndarray) -> float:
+    """The factor that makes a softmax of `scores` as confident, on average, as a model was of those rows."""
     confidence = [special.softmax(factor * scores, axis=1).max(axis=1).mean() for factor in _SHARPNESS]
-    sharpness = np.interp(probabilities.max(axis=1).mean(), confidence, _SHARPNESS)
-    return lambda rows: special.softmax(sharpness * rows, axis=1)
+    return float(np.interp(probabilities.max(axis=1).mean(), confidence, _SHARPNESS))

@@ -19,8 +19,8 @@ from tffu.unlearning.stepping import sample
 
 # Rows read across the federation, however large it is.
 _MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 512, 128, 256
-# The power of the stand-in's belief in a row's label. The trained features, and repair, lean to it.
-_DOUBT = 4
+
+_TRUST_POWER = 1.5
 
 
 class Aim(NamedTuple):
@@ -44,7 +44,7 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
     if not len(remaining):
         moments = probe.moments(start.weights, x[sample(task.rows, _FEW_ROWS, generator)])
         believed = start.probabilities(x[task.rows])
-        targets = _paired(task, believed, reserved, gone)
+        targets = _paired(task, believed, reserved, gone, least=0.0)
         return Aim(unedited, start, targets, _overturned(task, targets, believed), moments, 0.0, 0)
 
     # A class that is gone is only silenced: cutting its directions would cost the other classes accuracy.
@@ -65,8 +65,7 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
 
     judges = sample(_judges(task, taking_part, alone, gone, remaining), _RESERVED_ROWS, generator)
     own, believed = start.probabilities(x[judges]), start.probabilities(x[task.rows])
-    judged, guessed = stand_in.pooled(voters[0], voters[1], x[judges], y[judges], own, x[task.rows])
-    judged, guessed = _doubting(judged, y[judges], gone), _doubting(guessed, labels, gone)
+    judged, guessed = stand_in.pooled(voters, (x[judges], y[judges]), own, (x[task.rows], labels))
     trust = 1.0
     if stray.any():
         trust = _trust(_lead(own, judged, y[judges]), _lead(believed[stray], guessed[stray], labels[stray]))
@@ -74,12 +73,9 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
             trust = 0.0
     # Of a class that is gone, the model's own second choice says as much as the stand-in.
     share = np.where(stray, trust, 0.5)[:, None]
-    targets = share * guessed + (1 - share) * _paired(task, believed, reserved, gone)
+    paired = _paired(task, believed, reserved, gone, least=metrics.true_class(guessed, labels))
+    targets = share * guessed + (1 - share) * paired
     return Aim(unedited, start, targets, _overturned(task, targets, believed), moments, trust, transfers)
-
-
-def _doubting(probabilities: np.ndarray, y: np.ndarray, gone: np.ndarray) -> np.ndarray:
-    return _with_sureness(probabilities, y, metrics.true_class(probabilities, y) ** _DOUBT, gone)
 
 
 def _with_sureness(
@@ -122,14 +118,20 @@ def _lead(model: np.ndarray, other: np.ndarray, y: np.ndarray) -> float:
 
 def _trust(usual: float, found: float) -> float:
     """The model's lead shows a trace only as far as it exceeds that on rows which neither saw."""
-    return 1 - (usual / found) ** 2 if found > usual else 0.0
+    return 1 - (usual / found) ** _TRUST_POWER if found > usual else 0.0
 
 
-def _paired(task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.ndarray) -> np.ndarray:
-    """`believed`, each row only as sure of its label as the model is for a reserved row of like rank."""
+def _paired(
+    task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.ndarray, least: np.ndarray | float
+) -> np.ndarray:
+    """`believed`, each row only as sure of its label as the model is for a reserved row of like rank.
+
+    A few reserved rows can all be misread, so no row is lowered past `least`, the stand-in's belief.
+    """
     y = task.before.y[task.rows]
     offered = metrics.true_class(task.model.probabilities(task.before.x[reserved]), task.before.y[reserved])
     sure = metrics.true_class(believed, y)
+    least = np.minimum(least, sure)
     # If the reserved rows stay, so do training rows like them, which vouch for the forgotten ones too.
     pull = 1 if np.any(task.after.role[reserved] == Role.WITHDRAWN) else 0.5
     for label in np.intersect1d(y, task.before.y[reserved]):
@@ -137,8 +139,7 @@ def _paired(task: Task, believed: np.ndarray, reserved: np.ndarray, gone: np.nda
         ranks = ((np.arange(len(own)) + 0.5) * len(partners) / len(own)).astype(int)
         own = own[np.argsort(sure[own])]
         sure[own] -= pull * np.maximum(sure[own] - partners[ranks], 0)
-    sure[gone[y]] = 0
-    return _with_sureness(believed, y, sure, gone)
+    return _with_sureness(believed, y, np.where(gone[y], 0, np.maximum(sure, least)), gone)
 
 
 def _messages(model: Model, moments: list[np.ndarray]) -> int:
