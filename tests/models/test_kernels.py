@@ -45,6 +45,7 @@ MODELS = {
     "lstm": lambda: stack(
         (6, 2), layers.Bidirectional(layers.LSTM(3, return_sequences=True)), layers.LSTM(2)
     ),
+    "lstm of one step": lambda: stack((1, 2), layers.LSTM(3, go_backwards=True)),
     "masked lstm": lambda: stack((6, 2), layers.Masking(), layers.LSTM(3)),
     "nested": lambda: stack((16, 2), stack((16, 2), layers.Conv1D(3, 5, padding="same")), layers.MaxPool1D()),
 }

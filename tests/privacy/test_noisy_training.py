@@ -54,6 +54,19 @@ def test_a_step_is_the_sum_of_each_rows_own_clipped_gradient(name):
     np.testing.assert_allclose(step, np.minimum(1, clip / norms) @ gradients / 4, atol=1e-5)
 
 
+@pytest.mark.parametrize(("name", "shape"), [("mlp", (5,)), ("har-cnn", (60, 3)), ("lenet5", (12, 12, 1))])
+def test_the_built_in_models_need_no_loop_over_rows(name, shape, monkeypatch):
+    monkeypatch.setattr("tffu.privacy.dpsgd._row_by_row", None)
+    plan = blueprint(name, shape, 2)
+    network = plan.network(shape, 2)
+    hyper = {"learning_rate": 1.0, "clip": 0.01, "deviation": 0.0, "expected": 1.0, "secret": np.int64(1)}
+    start, table = plan.fresh_weights(network, 0), {"x": np.ones((1, *shape)), "y": np.array([1])}
+    moved, _ = train_locally(network, dpsgd, start, table, np.array([[0]]), hyper)
+    assert float(tf.linalg.global_norm([a - b for a, b in zip(start, moved)])) == pytest.approx(
+        0.01, rel=1e-3
+    )
+
+
 def test_every_bit_of_the_secret_seeds_matters_under_xla():
     @tf.function(jit_compile=True)
     def noise(seed, secret):

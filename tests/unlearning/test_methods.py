@@ -56,6 +56,13 @@ def test_the_default_does_not_mark_out_rows_that_left_no_trace(run):
         assert result.summary()["forget_accuracy"] > 0.93
 
 
+def test_misread_reserved_rows_do_not_drag_down_rows_that_others_vouch_for(run):
+    federation = run.federation
+    reserved = np.isin(np.arange(len(federation.y)), federation.rows(Role.RESERVED, "b"))
+    misread = scrambled(run, reserved & (federation.y == list(federation.classes).index("y")))
+    assert tffu.forget(misread, client="b", class_="y").summary()["forget_accuracy"] > 0.9
+
+
 @pytest.mark.parametrize("rate", [30.0, 1e30])
 def test_a_repair_that_would_wreck_the_model_is_not_kept(run, rate):
     unstable = dataclasses.replace(run, settings=dataclasses.replace(run.settings, learning_rate=rate))

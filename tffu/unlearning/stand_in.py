@@ -47,7 +47,20 @@ def _untrained(blueprint: Blueprint, network: Network) -> Weights:
     return blueprint.fresh_weights(network, 0)
 
 
-def fit_voter(
+def fit_voters(
+    probe: Probe,
+    untrained: Sequence[Weights],
+    trained: Weights,
+    rows: Labelled,
+    generator: np.random.Generator,
+) -> list[Voter]:
+    """The untrained voter and, unless the head is fed the rows as they are, the trained one."""
+    few = rows[0][:8]
+    learnt = not np.array_equal(probe.features(untrained[0], few), probe.features(trained, few))
+    return [_fit_voter(probe, bodies, *rows, generator) for bodies in [untrained, [trained]][: 1 + learnt]]
+
+
+def _fit_voter(
     probe: Probe, bodies: Sequence[Weights], x: np.ndarray, y: np.ndarray, generator: np.random.Generator
 ) -> Voter:
     """A ridge classifier on the features of all `bodies` together."""
@@ -65,18 +78,18 @@ def pooled(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The stand-in's probabilities for `judges` and `asked`. `own` are the model's for the judges.
 
-    `voters` are the untrained one and the trained. As far as the first errs more than the model, the
-    second gets more say, and the labels are spared a handicap that offsets its knowledge of them.
+    As far as the untrained voter errs more than the model, the trained one gets more say, and the labels
+    are spared a handicap that offsets its knowledge of them.
     """
     scores, y = [voter(judges[0]) for voter in voters], judges[1]
     blind = special.softmax(_sharpness(own, scores[0]) * scores[0], axis=1)
     errors = [1 - metrics.true_class(one, y).mean() for one in (own, blind)]
     deficit = max(0, 1 - errors[0] / (errors[1] or 1))
     say = _LEAST_SAY + _FURTHER_SAY * deficit
-    usual = np.average(scores, 0, [1 - say, say])
-    found = np.average([voter(asked[0]) for voter in voters], 0, [1 - say, say])
+    shares, handicap = ([1 - say, say], _HANDICAP * (1 - deficit)) if len(voters) > 1 else ([1], 0)
+    usual, found = (np.average(votes, 0, shares) for votes in (scores, [one(asked[0]) for one in voters]))
     sharpness = _BOLDNESS * _sharpness(own, usual)
-    handicaps = _HANDICAP * (1 - deficit) * np.eye(own.shape[1])
+    handicaps = handicap * np.eye(own.shape[1])
     return (
         special.softmax(sharpness * (usual - handicaps[y]), axis=1),
         special.softmax(sharpness * (found - handicaps[asked[1]]), axis=1),

@@ -19,7 +19,6 @@ from tffu.unlearning.stepping import sample
 
 # Rows read across the federation, however large it is.
 _MOMENT_ROWS, _FEW_ROWS, _RESERVED_ROWS = 512, 128, 256
-
 _TRUST_POWER = 1.5
 
 
@@ -57,10 +56,7 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         start = start.with_weights(edits.without_own_directions(probe, start.weights, moments, lost, odds))
         # Only the first layer has the same inputs in every body.
         bodies = [edits.without_own_directions(probe, body, moments[:1], lost, odds) for body in bodies]
-    voters = [
-        stand_in.fit_voter(probe, own, x[remaining], y[remaining], generator)
-        for own in (bodies, [start.weights])
-    ]
+    voters = stand_in.fit_voters(probe, bodies, start.weights, (x[remaining], y[remaining]), generator)
     transfers = (len(bodies) + _messages(start, moments)) * len(np.unique(before.client[remaining]))
 
     judges = sample(_judges(task, taking_part, alone, gone, remaining), _RESERVED_ROWS, generator)

@@ -94,7 +94,7 @@ def _is_plain_lstm(layer: Any) -> bool:
     return (
         type(layer) is layers.LSTM
         and (layer.activation, layer.recurrent_activation) == (activations.tanh, activations.sigmoid)
-        and layer.use_bias
+        and (layer.use_bias, layer.compute_dtype) == (True, "float32")
         and not (layer.dropout or layer.recurrent_dropout)
         and not (layer.stateful or layer.time_major or layer.return_state)
     )
