@@ -181,3 +181,9 @@ def test_a_round_that_diverges_is_taken_once_more_at_half_the_rate(engine):
     assert rescued.history["learning_rate"].tolist() == [0.7, 0.7] and "learning_rate" not in gentle.history
     with pytest.raises(DivergedError, match="round 1"):
         tffu.train(table(), learning_rate=4.0, **options)
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_an_overflow_in_a_clients_last_step_is_noticed_in_that_round(engine):
+    with pytest.raises(DivergedError, match="round 1"):
+        tffu.train(table(), engine=engine, rounds=3, batch_size=512, learning_rate=1e30)

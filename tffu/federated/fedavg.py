@@ -80,8 +80,12 @@ def weighted(report: Report) -> Report:
 
 
 def mean(total: Report) -> Report:
-    """The weighted mean, from the sum of weighted reports."""
-    return _scaled(total, tf.math.reciprocal_no_nan(total.weight))
+    """The weighted mean, from the sum of weighted reports.
+
+    A client's last step can overflow after its loss was taken. The loss is then NaN too, so that it shows.
+    """
+    report = _scaled(total, tf.math.reciprocal_no_nan(total.weight))
+    return report._replace(loss=report.loss + 0 * tf.linalg.global_norm([*report.delta, report.loss]))
 
 
 def _scaled(report: Report, factor: Any) -> Report:
