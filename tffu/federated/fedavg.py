@@ -85,7 +85,8 @@ def mean(total: Report) -> Report:
     A client's last step can overflow after its loss was taken. The loss is then NaN too, so that it shows.
     """
     report = _scaled(total, tf.math.reciprocal_no_nan(total.weight))
-    return report._replace(loss=report.loss + 0 * tf.linalg.global_norm([*report.delta, report.loss]))
+    sound = tf.math.is_finite(tf.linalg.global_norm([*report.delta, 0.0]))
+    return report._replace(loss=tf.where(sound, report.loss, float("nan")))
 
 
 def _scaled(report: Report, factor: Any) -> Report:
