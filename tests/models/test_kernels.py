@@ -3,7 +3,9 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
+from tffu.errors import InputError
 from tffu.models import builtin, kernels
+from tffu.models.blueprint import blueprint
 
 
 def branching():
@@ -93,3 +95,12 @@ def assert_equal_to_stock(model, generator, ties):
     kernels.rearrange(model)
     for ours, theirs in zip(evaluate(), stock, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-5 * np.abs(theirs).max())
+
+
+def test_prediction_refuses_rows_that_a_reshape_would_take_for_others():
+    plan = blueprint("mlp", (4,), 2)
+    network = plan.network((4,), 2)
+    weights = [np.asarray(weight, np.float64) for weight in plan.fresh_weights(network, 0)]
+    assert network.predict(weights, np.zeros((3, 4))).shape == (3, 2)
+    with pytest.raises(InputError, match=r"shape \(4,\), not \(8,\)"):
+        network.predict(weights, np.zeros((3, 8)))

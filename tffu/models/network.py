@@ -114,7 +114,10 @@ class Network:
 
 def apply_to_batches(traced: Any, weights: Sequence[tf.Tensor], x: np.ndarray, size: int) -> list[Any]:
     """The results for each `size` rows, as arrays, computed side by side."""
-    tensors = [tf.convert_to_tensor(weight) for weight in weights]
+    *specs, row_spec = tf.nest.flatten(traced.structured_input_signature)
+    tensors = [tf.convert_to_tensor(weight, spec.dtype) for weight, spec in zip(weights, specs, strict=True)]
+    if not row_spec.shape.is_compatible_with(x.shape):  # a flat call checks nothing
+        raise InputError(f"The model takes encoded rows of shape {row_spec.shape[1:]}, not {x.shape[1:]}.")
 
     def apply(start: int) -> Any:
         rows = tf.constant(x[start : start + size], tf.float32)
