@@ -60,15 +60,17 @@ def _convolve(layer: Any, pool: Sequence[int], inputs: tf.Tensor) -> tf.Tensor:
         outputs = winograd.convolve(layer, inputs)
     else:
         outputs = layer.convolution_op(inputs, layer.kernel)
-    outputs = pooling.pool(pool, outputs) if math.prod(pool) > 1 else outputs
-    return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
+    return _finished(layer, pooling.pool(pool, outputs) if math.prod(pool) > 1 else outputs)
 
 
 def _dense(layer: Any, stock: Any, inputs: tf.Tensor) -> tf.Tensor:
     if _stock.get() or None in inputs.shape[1:] or inputs.dtype != tf.float32:
         return stock(inputs)
     outputs = dense.product(tf.reshape(inputs, [-1, inputs.shape[-1]]), tf.convert_to_tensor(layer.kernel))
-    outputs = tf.reshape(outputs, [-1, *inputs.shape[1:-1], layer.units])
+    return _finished(layer, tf.reshape(outputs, [-1, *inputs.shape[1:-1], layer.units]))
+
+
+def _finished(layer: Any, outputs: tf.Tensor) -> tf.Tensor:
     return layer.activation(tf.nn.bias_add(outputs, layer.bias) if layer.use_bias else outputs)
 
 
