@@ -11,7 +11,8 @@ import tffu
 from tffu.errors import InputError
 from tffu.federated.local import train_locally
 from tffu.models.blueprint import blueprint
-from tffu.privacy.dpsgd import dpsgd, secret_noise
+from tffu.privacy.dpsgd import dpsgd, poisson_plan
+from tffu.privacy.noise import Entropy
 
 
 def shared():
@@ -67,14 +68,13 @@ def test_the_built_in_models_need_no_loop_over_rows(name, shape, monkeypatch):
     )
 
 
-def test_every_bit_of_the_secret_seeds_matters_under_xla():
-    @tf.function(jit_compile=True)
-    def noise(seed, secret):
-        return secret_noise([tf.zeros(4)], seed, {"deviation": 1.0, "secret": secret})[0]
-
-    cases = [((5, 1), 0), ((5, 2), 0), ((5 + 2**40, 1), 0), ((5, 1), 2**40)]
-    drawn = [noise(tf.constant(seed, tf.int64), tf.constant(secret, tf.int64)) for seed, secret in cases]
-    assert len(np.unique(drawn)) == 16
+def test_a_poisson_plan_deals_each_client_its_own_draws():
+    rows = [np.arange(10, 15), np.arange(100, 140)]
+    plan, entropy = poisson_plan(rows, 0.2, 30, Entropy(3)), Entropy(3)
+    expected = [own[batch].tolist() for own in rows for batch in entropy.poisson_batches(len(own), 0.2, 30)]
+    assert [] in expected
+    assert [batch[batch >= 0].tolist() for batch in plan.batches] == expected + [[]] * 4
+    assert plan.first.tolist() == [0, 30]
 
 
 def wide(shape, classes):

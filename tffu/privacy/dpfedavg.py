@@ -16,7 +16,7 @@ from tffu.federated.fedavg import Client, FedAvg, Report
 from tffu.federated.local import Work
 from tffu.models.network import Weights
 from tffu.options.training import Training
-from tffu.privacy.dpsgd import secret_noise
+from tffu.privacy.gradient_noise import secret_noise
 from tffu.privacy.noise import Entropy
 
 _QUERY = GaussianSumQuery(1.0, 0.0)  # it clips; its own noise would follow TensorFlow's seed
@@ -29,10 +29,13 @@ def dp_fedavg(plain: FedAvg) -> FedAvg:
     def client_update(weights: Weights, work: Work, client: Client) -> Report:
         report, hyper = plain.client_update(weights, work, client), work.hyper
         finite = [tf.where(tf.math.is_finite(part), part, 0.0) for part in report.delta]
+
+        def noise() -> list[tf.Tensor]:
+            shapes, seed = [part.shape for part in finite], tf.stack([client.share.seed, 0])
+            return [hyper["deviation"] * part for part in secret_noise(shapes, seed, hyper["secret"])]
+
         delta = tf.cond(
-            client.share.steps > 0,
-            lambda: _QUERY.preprocess_record(hyper["clip"], finite),
-            lambda: secret_noise(finite, tf.stack([client.share.seed, 0]), hyper),
+            client.share.steps > 0, lambda: _QUERY.preprocess_record(hyper["clip"], finite), noise
         )
         return Report(tuple(hyper["scale"] * part for part in delta), report.loss, report.weight)
 

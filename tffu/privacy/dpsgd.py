@@ -4,7 +4,7 @@ Abadi et al., "Deep Learning with Differential Privacy", 2016. Neighbours differ
 contributes nothing. Each client noises its own steps, so the server is not trusted.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
@@ -15,9 +15,9 @@ from tffu.federated.rules import Batch, Step, masked_mean, row_losses
 from tffu.models.kernels import stock_products
 from tffu.models.network import Network, Weights
 from tffu.models.stateless import layers_of
+from tffu.privacy.gradient_noise import secret_noise
 from tffu.privacy.noise import Entropy
 
-_PHILOX = tf.random.Algorithm.PHILOX.value
 # Layers that keep the rows of a batch apart, so that one backward pass holds every row's own gradient.
 _ROW_WISE = (
     *(tf.keras.Sequential, layers.InputLayer, layers.Dense, layers.Conv1D, layers.Conv2D, layers.Dropout),
@@ -29,13 +29,15 @@ _ROW_WISE = (
 
 def poisson_plan(rows: Sequence[np.ndarray], rate: float, steps: int, entropy: Entropy) -> Plan:
     """Poisson-sampled batches, and noise seeds, that no saved seed can reproduce."""
-    chosen = [own[batch] for own in rows for batch in entropy.poisson_batches(len(own), rate, steps)]
+    drawn = [entropy.poisson_cells(len(own), rate, steps) for own in rows]
+    step = np.concatenate([client * steps + step for client, (step, _) in enumerate(drawn)])
+    sizes = np.bincount(step, minlength=len(rows) * steps)
     # One width for every round, so that XLA compiles once. A rare larger batch widens it; none is cut.
     usual = rate * max(map(len, rows))
-    width = max(int(usual + 4.5 * usual**0.5), *map(len, chosen))
-    batches = np.full((padded(len(chosen)), width + -width % 16), -1, np.int32)
-    for batch, own in zip(batches, chosen):
-        batch[: len(own)] = own
+    width = max(int(usual + 4.5 * usual**0.5), sizes.max())
+    batches = np.full((padded(len(sizes)), width + -width % 16), -1, np.int32)
+    seats = np.arange(len(step)) - (np.cumsum(sizes) - sizes)[step]
+    batches[step, seats] = np.concatenate([own[chosen] for own, (_, chosen) in zip(rows, drawn)])
     first = np.arange(len(rows), dtype=np.int32) * steps
     return Plan(batches, first, np.full_like(first, steps), entropy.words(len(rows)).view(np.int64))
 
@@ -46,22 +48,10 @@ def dpsgd(network: Network, weights: Weights, batch: Batch) -> Step:
         mask=tf.where(batch.rows["y"] < 0, 0.0, batch.mask)
     )  # a class that the schema lacks
     sums, losses = _in_one_pass(network, weights, batch) or _row_by_row(network, weights, batch)
-    noise = secret_noise(sums, batch.seed, batch.hyper)
-    gradients = [(total + own) / batch.hyper["expected"] for total, own in zip(sums, noise)]
+    noise = secret_noise([total.shape for total in sums], batch.seed, batch.hyper["secret"])
+    deviation, expected = batch.hyper["deviation"], batch.hyper["expected"]
+    gradients = [(total + deviation * own) / expected for total, own in zip(sums, noise)]
     return Step(gradients, weights, masked_mean(losses, batch.mask))
-
-
-def secret_noise(
-    like: Sequence[tf.Tensor], seed: tf.Tensor, hyper: Mapping[str, tf.Tensor]
-) -> list[tf.Tensor]:
-    """Gaussian noise keyed by `seed[0]` and the `secret`, both fresh from the operating system each round."""
-    sizes = [part.shape.num_elements() for part in like]
-    # Philox is keyed directly, because under XLA `stateless_normal` keeps only 32 bits of each seed.
-    key, stream = tf.unstack(tf.bitcast(seed + hyper["secret"] * [0, 1], tf.uint64))
-    counter = [tf.zeros_like(stream), stream]
-    normal = tf.raw_ops.StatelessRandomNormalV2(shape=[sum(sizes)], key=[key], counter=counter, alg=_PHILOX)
-    noise = hyper["deviation"] * normal
-    return [tf.reshape(own, part.shape) for part, own in zip(like, tf.split(noise, sizes))]
 
 
 def _factors(squares: Sequence[tf.Tensor], batch: Batch) -> tf.Tensor:

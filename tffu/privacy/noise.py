@@ -1,7 +1,6 @@
 """Randomness that an attacker cannot replay, and exact discrete noise."""
 
 import functools
-import itertools
 import os
 from collections.abc import Callable
 
@@ -37,14 +36,18 @@ class Entropy:
 
     def poisson_batches(self, rows: int, rate: float, steps: int) -> list[np.ndarray]:
         """For each step, the rows that came up, each independently with probability `rate`."""
+        step, row = self.poisson_cells(rows, rate, steps)
+        return np.split(row, np.searchsorted(step, np.arange(1, steps)))
+
+    def poisson_cells(self, rows: int, rate: float, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """The same draws as two columns, the steps in order and their rows."""
         # Geometric gaps between the chosen cells of the steps × rows grid cost time only per chosen cell.
         cells, chosen = rows * steps, np.array([-1])
         while chosen[-1] < cells:
             draws = self.uniform(int(1.02 * rate * cells) + 64)
             gaps = np.ceil(np.log(draws) / np.log1p(-rate)) if rate < 1 else np.ones_like(draws)
             chosen = np.append(chosen, chosen[-1] + np.cumsum(gaps.astype(np.int64)))
-        starts = np.searchsorted(chosen, rows * np.arange(steps + 1))
-        return [chosen[start:stop] % rows for start, stop in itertools.pairwise(starts)]
+        return np.divmod(chosen[1 : np.searchsorted(chosen, cells)], rows)
 
     def add_discrete(self, values: np.ndarray, scale: float, gaussian: bool) -> np.ndarray:
         """Integers plus discrete Gaussian or discrete Laplace noise, from OpenDP's exact samplers."""
