@@ -143,12 +143,10 @@ def _plain_numbers(column: pd.Series, decimal: str | None) -> np.ndarray | None:
 
 
 def _spelt_numbers(spellings: pd.Series, decimal: str | None, name: object) -> np.ndarray:
-    bare = (
-        spellings.str.normalize("NFKC")
-        .str.replace("[−–]", "-", regex=True)
-        .str.replace("^'|[$€£¥%]", "", regex=True)
-        .str.strip()
-    )
+    bare = spellings.str.normalize("NFKC")
+    if not bare.str.contains("(?i)[0-9]|inf").any():  # words, which are most of a table's text
+        return np.full(len(bare), np.nan)
+    bare = bare.str.replace("[−–]", "-", regex=True).str.replace("^'|[$€£¥%]", "", regex=True).str.strip()
     bare = bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"^(.+)-$", r"-\1", regex=True)
     bare = bare.str.replace("[ \u00a0\u202f'’]([0-9]{3})", r"\1", regex=True)
     readings = {}
