@@ -10,7 +10,7 @@ def numbered(*shape: int) -> np.ndarray:
     return np.arange(np.prod(shape), dtype=np.int32).reshape(shape)
 
 
-def padded(index: np.ndarray, padding: Sequence[tuple[int, int]]) -> np.ndarray:
+def bordered(index: np.ndarray, padding: Sequence[tuple[int, int]]) -> np.ndarray:
     """`index` with zeros around its last axes."""
     return np.pad(index, [(0, 0)] * (index.ndim - len(padding)) + [*padding], constant_values=-1)
 

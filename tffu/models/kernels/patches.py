@@ -30,7 +30,7 @@ def convolve_and_pool(layer: Any, pool: Sequence[int], inputs: tf.Tensor) -> tf.
     """The layer's output after pooling. Its activation must commute with a maximum."""
     *sizes, channels = inputs.shape[1:]
     axes = list(range(1, layer.rank + 1))
-    index = indexing.padded(indexing.numbered(channels, *sizes), indexing.padding_of(layer, sizes))
+    index = indexing.bordered(indexing.numbered(channels, *sizes), indexing.padding_of(layer, sizes))
     windows = np.lib.stride_tricks.sliding_window_view(index, [1, *_extent(layer, pool)])
     windows = windows[(slice(None), *(slice(None, None, step) for step in np.multiply(layer.strides, pool)))]
     places = windows.shape[1 : layer.rank + 1]
@@ -62,4 +62,4 @@ def _shifts(layer: Any, pool: Sequence[int]) -> np.ndarray:
     index = np.moveaxis(indexing.numbered(*layer.kernel.shape[:-1]), -1, 0)
     spare = np.subtract(_extent(layer, pool), layer.kernel_size)
     starts = [np.multiply(place, layer.strides) for place in np.ndindex(*pool)]
-    return np.stack([indexing.padded(index, [*zip(start, spare - start)]).ravel() for start in starts])
+    return np.stack([indexing.bordered(index, [*zip(start, spare - start)]).ravel() for start in starts])

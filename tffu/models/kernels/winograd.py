@@ -31,7 +31,7 @@ def convolve(layer: Any, inputs: tf.Tensor) -> tf.Tensor:
     [(before, after)] = indexing.padding_of(layer, [length])
     outputs, step = before + length + after - taps + 1, _TILE - taps + 1
     tiles = -(-outputs // step)
-    index = indexing.padded(indexing.numbered(length), [(before, after + _TILE)])
+    index = indexing.bordered(indexing.numbered(length), [(before, after + _TILE)])
     by_time = tf.reshape(tf.transpose(inputs, [1, 0, 2]), [length, -1])
     tiled = indexing.take(by_time, index[np.arange(_TILE)[:, None] + step * np.arange(tiles)])
 
