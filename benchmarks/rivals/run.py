@@ -21,6 +21,7 @@ from ratios import MAIN_WORKLOADS, OURS, ratios
 from simulators import CORES, SIMULATORS
 from workloads import WORKLOADS
 
+PASSES, SHORT_SECONDS = 3, 5
 SHOWN = [
     *("workload", "simulator", "round_seconds", "whole_seconds", "whole_is_extrapolated"),
     *("peak_mb", "accuracy", "share_of_peak", "cores_busy_before"),
@@ -38,22 +39,43 @@ def measure(bench: Bench, name: str, full: bool) -> dict[str, Any]:
     return row
 
 
+def by_turns(bench: Bench, names: list[str], full: bool) -> dict[str, dict[str, Any] | None]:
+    """Each simulator's row, or None where it failed: the others still run.
+
+    A short measurement can fall wholly in one of the machine's slow spells. Those are repeated after the
+    other simulators' turns, and their row holds the medians.
+    """
+    passes: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
+    for _ in range(PASSES):
+        for name, rows in list(passes.items()):
+            if rows and rows[0]["round_seconds"] * rows[0]["rounds_timed"] > SHORT_SECONDS:
+                continue
+            try:
+                rows.append(measure(bench, name, full))
+                outcome = f"{rows[-1]['round_seconds']:.4f} s a round"
+            except RuntimeError as error:
+                outcome = str(error)
+                del passes[name]
+            print(f"{bench.workload}, {name}: {outcome}", file=sys.stderr)
+    return dict.fromkeys(names) | {name: medians(rows) for name, rows in passes.items()}
+
+
+def medians(rows: list[dict[str, Any]]) -> dict[str, Any]:
+    table = pd.DataFrame(rows)
+    seconds = table["round_seconds"]
+    spread = {"passes": len(rows), "fastest_pass": seconds.min(), "slowest_pass": seconds.max()}
+    return rows[0] | table.select_dtypes(float).median().to_dict() | spread
+
+
 def measurements(cells: dict[str, list[str]], full: bool, folder: Path) -> Iterator[dict[str, Any] | None]:
-    """A row for each simulator on each workload, or None where it failed: the others still run."""
+    """A row for each simulator on each workload, or None where it failed."""
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[0]
     peak = None
     for workload, names in cells.items():
         bench = Bench.prepare(workload, folder)
         peak, flops = peak or bench.peak_flops_per_second(), bench.flops_per_round()
-        for name in names:
-            try:
-                row = measure(bench, name, full)
-            except RuntimeError as error:
-                print(f"{workload}, {name}: {error}", file=sys.stderr)
-                yield None
-                continue
-            print(f"{workload}, {name}: {row['round_seconds']:.4f} s a round", file=sys.stderr)
-            yield {
+        for name, row in by_turns(bench, names, full).items():
+            yield row and {
                 "workload": workload,
                 "simulator": name,
                 **row,
