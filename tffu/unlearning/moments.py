@@ -108,7 +108,9 @@ def probe_of(network: Network) -> Probe:
 
 def damped(moments: np.ndarray, share: float) -> np.ndarray:
     """With `share` of the mean energy added in every direction, so that it can be inverted."""
-    return moments + share * (np.trace(moments) / len(moments) or 1) * np.eye(len(moments))
+    return moments + share * (np.trace(moments) / len(moments) or 1) * np.eye(
+        len(moments), dtype=moments.dtype
+    )
 
 
 def _is_affine(layer: Any) -> bool:

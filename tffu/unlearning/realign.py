@@ -71,7 +71,7 @@ def realign(task: Task) -> Unlearned:
     anchors = _anchors(task, taking_part, -(-task.option("steps", limit) // 2))
     stepped, steps = _descend(task, aim, anchors, limit)
     transfers = aim.transfers + stepped.transfers + (0 if alone else _TRANSFERS_A_STEP * steps)
-    details = {**stepped.details, "steps": steps, "trust": aim.trust}
+    details = {**stepped.details, "steps": steps, "overturned": len(aim.overturned)}
     return repair_briefly(task, Unlearned(stepped.model, transfers, details), ROUNDS)
 
 

@@ -1,17 +1,17 @@
-"""A cheap stand-in for the retrained model, fitted to the remaining rows by federated sums.
+"""A cheap stand-in for the model, fitted by federated sums with the forgotten rows and without them.
 
 Two ridge classifiers vote. One has the trained model's features, which are good, but which the forgotten
 rows shaped: a new head on them still half knows those rows. The other has the features of untrained copies.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from scipy import linalg, special
+from scipy import linalg
 
-from tffu.models import metrics
 from tffu.models.blueprint import Blueprint
 from tffu.models.model import Model
 from tffu.models.network import Network, Weights
@@ -20,15 +20,23 @@ from tffu.unlearning.moments import Probe, damped, probe_of
 WIDTH = 640  # random ReLU units between the features and the ridge
 ROWS, _RIDGE = 1800, 0.01  # fewer rows get a larger ridge
 _MOST_BODIES, _ENOUGH_FEATURES = 4, 256
-_LEAST_SAY, _FURTHER_SAY = 0.35, 0.6
-_HANDICAP = 0.25  # off a label's score, which is near 1 where the vote is sure
-_BOLDNESS = 1.4  # makes up for the confidence that the handicap costs
-_SHARPNESS = np.geomspace(1, 100, 21)
-_IMPOSSIBLE = -1e3
+_LEAST_FREEDOM = 1e-3  # a far outlier's leverage rounds to 1
 
-# rows -> [rows, classes]: near 1 for the predicted class, and near 0 for the others
-Voter = Callable[[np.ndarray], np.ndarray]
-Labelled = tuple[np.ndarray, np.ndarray]
+
+class Sample(NamedTuple):
+    """Remaining rows, followed by the forgotten ones."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray  # of each forgotten row, where a remaining one has 1
+
+
+class Votes(NamedTuple):
+    """Scores as [rows, classes]: near 1 for the predicted class, and near 0 for the others."""
+
+    remaining: np.ndarray
+    without: np.ndarray  # for the forgotten rows, having seen none of them
+    with_others: np.ndarray  # for each of those, having seen all but itself
 
 
 def untrained_bodies(model: Model, generator: np.random.Generator) -> list[Weights]:
@@ -47,73 +55,39 @@ def _untrained(blueprint: Blueprint, network: Network) -> Weights:
     return blueprint.fresh_weights(network, 0)
 
 
-def fit_voters(
-    probe: Probe,
-    untrained: Sequence[Weights],
-    trained: Weights,
-    rows: Labelled,
-    generator: np.random.Generator,
-) -> list[Voter]:
-    """The untrained voter and, unless the head is fed the rows as they are, the trained one."""
-    few = rows[0][:8]
-    learnt = not np.array_equal(probe.features(untrained[0], few), probe.features(trained, few))
-    return [_fit_voter(probe, bodies, *rows, generator) for bodies in [untrained, [trained]][: 1 + learnt]]
+def vote(
+    probe: Probe, untrained: Sequence[Weights], trained: Weights, rows: Sample, generator: np.random.Generator
+) -> Votes:
+    """The mean of the untrained voter and, unless the head is fed the rows as they are, the trained one."""
+    features = [np.hstack([probe.features(body, rows.x) for body in untrained])]
+    if not np.array_equal(probe.features(trained, rows.x[:8]), probe.features(untrained[0], rows.x[:8])):
+        features.append(probe.features(trained, rows.x))
+    labels, count = np.eye(probe.network.classes, dtype=np.float32)[rows.y], len(rows.y) - len(rows.weights)
+    votes = [ridge(_units(own, count, generator), labels, rows.weights) for own in features]
+    return Votes(*(np.mean(scores, axis=0) for scores in zip(*votes)))
 
 
-def _fit_voter(
-    probe: Probe, bodies: Sequence[Weights], x: np.ndarray, y: np.ndarray, generator: np.random.Generator
-) -> Voter:
-    """A ridge classifier on the features of all `bodies` together."""
-
-    def features(rows: np.ndarray) -> np.ndarray:
-        return np.hstack([probe.features(body, rows) for body in bodies])
-
-    labels = np.eye(probe.network.classes, dtype=np.float32)[y]
-    ridge = _ridge(features(x), labels, generator)
-    return lambda rows: np.where(labels.any(axis=0), ridge(features(rows)), _IMPOSSIBLE)
-
-
-def pooled(
-    voters: Sequence[Voter], judges: Labelled, own: np.ndarray, asked: Labelled
-) -> tuple[np.ndarray, np.ndarray]:
-    """The stand-in's probabilities for `judges` and `asked`. `own` are the model's for the judges.
-
-    As far as the untrained voter errs more than the model, the trained one gets more say, and the labels
-    are spared a handicap that offsets its knowledge of them.
-    """
-    scores, y = [voter(judges[0]) for voter in voters], judges[1]
-    blind = special.softmax(_sharpness(own, scores[0]) * scores[0], axis=1)
-    errors = [1 - metrics.true_class(one, y).mean() for one in (own, blind)]
-    deficit = max(0, 1 - errors[0] / (errors[1] or 1))
-    say = _LEAST_SAY + _FURTHER_SAY * deficit
-    shares, handicap = ([1 - say, say], _HANDICAP * (1 - deficit)) if len(voters) > 1 else ([1], 0)
-    usual, found = (np.average(votes, 0, shares) for votes in (scores, [one(asked[0]) for one in voters]))
-    sharpness = _BOLDNESS * _sharpness(own, usual)
-    handicaps = handicap * np.eye(own.shape[1])
-    return (
-        special.softmax(sharpness * (usual - handicaps[y]), axis=1),
-        special.softmax(sharpness * (found - handicaps[asked[1]]), axis=1),
-    )
-
-
-def _ridge(features: np.ndarray, labels: np.ndarray, generator: np.random.Generator) -> Voter:
-    center, deviation = features.mean(axis=0), features.std(axis=0)
+def _units(features: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+    """Random ReLU units, scaled to the first `count` rows."""
+    center, deviation = features[:count].mean(axis=0), features[:count].std(axis=0)
     # Features that barely vary are not blown up, and a row's length comes to about 1.
     scale = deviation + (0.3 * deviation.mean() or 1)
     scale *= np.linalg.norm(deviation / scale) or 1
     mixing = generator.standard_normal((len(scale), WIDTH), np.float32) / scale[:, None]
     offsets = generator.standard_normal(WIDTH, np.float32) / 2 - center @ mixing
-
-    def units(rows: np.ndarray) -> np.ndarray:
-        return np.maximum(rows @ mixing + offsets, 0)
-
-    hidden = units(features)
-    gram = damped((hidden.T @ hidden).astype(np.float64), _RIDGE * (ROWS / len(features)) ** 2)
-    weights = linalg.cho_solve(linalg.cho_factor(gram), hidden.T @ labels)
-    return lambda rows: units(rows) @ weights
+    return np.maximum(features @ mixing + offsets, 0)
 
 
-def _sharpness(probabilities: np.ndarray, scores: np.ndarray) -> float:
-    """The factor that makes a softmax of `scores` as confident, on average, as a model was of those rows."""
-    confidence = [special.softmax(factor * scores, axis=1).max(axis=1).mean() for factor in _SHARPNESS]
-    return float(np.interp(probabilities.max(axis=1).mean(), confidence, _SHARPNESS))
+def ridge(units: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Votes:
+    """Ridge regression on the labels. The last rows, one for each of `weights`, are the forgotten ones."""
+    (kept, lost), (kept_labels, lost_labels) = (np.split(own, [-len(weights)]) for own in (units, labels))
+    gram, totals = damped(kept.T @ kept, _RIDGE * (ROWS / len(kept)) ** 2), kept.T @ kept_labels
+    without = linalg.cho_solve(linalg.cho_factor(gram), totals)
+
+    weighted = lost.T * weights
+    root = linalg.cholesky(gram + weighted @ lost, lower=True)
+    fitted = lost @ linalg.cho_solve((root, True), totals + weighted @ lost_labels)
+    # Leaving one row out needs no new fit: its error grows by its leverage (Allen, 1974).
+    leverage = weights * np.square(linalg.solve_triangular(root, lost.T, lower=True)).sum(axis=0)
+    left_out = lost_labels - (lost_labels - fitted) / np.maximum(1 - leverage, _LEAST_FREEDOM)[:, None]
+    return Votes(kept @ without, lost @ without, left_out)
