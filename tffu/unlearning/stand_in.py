@@ -18,7 +18,8 @@ from tffu.models.network import Network, Weights
 from tffu.unlearning.moments import Probe, damped, probe_of
 
 WIDTH = 640  # random ReLU units between the features and the ridge
-ROWS, _RIDGE = 1800, 0.01  # fewer rows get a larger ridge
+ROWS, _RIDGE = 1800, 0.05  # fewer rows get a larger ridge
+_RIDGE_POWER = 1
 _MOST_BODIES, _ENOUGH_FEATURES = 4, 256
 _LEAST_FREEDOM = 1e-3  # a far outlier's leverage rounds to 1
 
@@ -36,7 +37,12 @@ class Votes(NamedTuple):
 
     remaining: np.ndarray
     without: np.ndarray  # for the forgotten rows, having seen none of them
-    with_others: np.ndarray  # for each of those, having seen all but itself
+    taught: np.ndarray  # what seeing all the other forgotten rows adds to that
+
+
+class Sums(NamedTuple):
+    gram: np.ndarray  # of the units, with the ridge added
+    totals: np.ndarray  # of the units, by class
 
 
 def untrained_bodies(model: Model, generator: np.random.Generator) -> list[Weights]:
@@ -58,13 +64,23 @@ def _untrained(blueprint: Blueprint, network: Network) -> Weights:
 def vote(
     probe: Probe, untrained: Sequence[Weights], trained: Weights, rows: Sample, generator: np.random.Generator
 ) -> Votes:
-    """The mean of the untrained voter and, unless the head is fed the rows as they are, the trained one."""
-    features = [np.hstack([probe.features(body, rows.x) for body in untrained])]
-    if not np.array_equal(probe.features(trained, rows.x[:8]), probe.features(untrained[0], rows.x[:8])):
-        features.append(probe.features(trained, rows.x))
-    labels, count = np.eye(probe.network.classes, dtype=np.float32)[rows.y], len(rows.y) - len(rows.weights)
-    votes = [ridge(_units(own, count, generator), labels, rows.weights) for own in features]
-    return Votes(*(np.mean(scores, axis=0) for scores in zip(*votes)))
+    """The trained voter shares only in `without`, and not at all if the head is fed the rows as they are."""
+    count = len(rows.y) - len(rows.weights)
+    labels, lost_labels = np.split(np.eye(probe.network.classes, dtype=np.float32)[rows.y], [count])
+
+    def fitted(bodies: Sequence[Weights]) -> tuple[Sums, np.ndarray, np.ndarray]:
+        features = np.hstack([probe.features(body, rows.x) for body in bodies])
+        kept, lost = np.split(_units(features, count, generator), [count])
+        sums = Sums(damped(kept.T @ kept, _RIDGE * max(1, ROWS / count) ** _RIDGE_POWER), kept.T @ labels)
+        return sums, kept, lost
+
+    sums, kept, lost = fitted(untrained)
+    head = _solved(sums)
+    votes = Votes(kept @ head, lost @ head, left_out(sums, lost, lost_labels, rows.weights) - lost @ head)
+    if np.array_equal(probe.features(trained, rows.x[:8]), probe.features(untrained[0], rows.x[:8])):
+        return votes
+    sums, _, lost = fitted([trained])
+    return votes._replace(without=(votes.without + lost @ _solved(sums)) / 2)
 
 
 def _units(features: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
@@ -78,16 +94,15 @@ def _units(features: np.ndarray, count: int, generator: np.random.Generator) -> 
     return np.maximum(features @ mixing + offsets, 0)
 
 
-def ridge(units: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> Votes:
-    """Ridge regression on the labels. The last rows, one for each of `weights`, are the forgotten ones."""
-    (kept, lost), (kept_labels, lost_labels) = (np.split(own, [-len(weights)]) for own in (units, labels))
-    gram, totals = damped(kept.T @ kept, _RIDGE * (ROWS / len(kept)) ** 2), kept.T @ kept_labels
-    without = linalg.cho_solve(linalg.cho_factor(gram), totals)
+def _solved(sums: Sums) -> np.ndarray:
+    return linalg.cho_solve(linalg.cho_factor(sums.gram), sums.totals)
 
-    weighted = lost.T * weights
-    root = linalg.cholesky(gram + weighted @ lost, lower=True)
-    fitted = lost @ linalg.cho_solve((root, True), totals + weighted @ lost_labels)
+
+def left_out(sums: Sums, units: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each of these rows' scores, from a ridge fitted to `sums` and to all the others, weighted."""
+    weighted = units.T * weights
+    root = linalg.cholesky(sums.gram + weighted @ units, lower=True)
+    fitted = units @ linalg.cho_solve((root, True), sums.totals + weighted @ labels)
     # Leaving one row out needs no new fit: its error grows by its leverage (Allen, 1974).
-    leverage = weights * np.square(linalg.solve_triangular(root, lost.T, lower=True)).sum(axis=0)
-    left_out = lost_labels - (lost_labels - fitted) / np.maximum(1 - leverage, _LEAST_FREEDOM)[:, None]
-    return Votes(kept @ without, lost @ without, left_out)
+    leverage = weights * np.square(linalg.solve_triangular(root, units.T, lower=True)).sum(axis=0)
+    return labels - (labels - fitted) / np.maximum(1 - leverage, _LEAST_FREEDOM)[:, None]

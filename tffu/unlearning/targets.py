@@ -21,8 +21,9 @@ from tffu.unlearning.stepping import sample
 # Rows read across the federation, however large it is.
 _MOMENT_ROWS, _FEW_ROWS = 512, 128
 # In a target's logits: the model's own, the stand-in's without the rows, and what the rows taught it.
-_OWN, _WITHOUT, _TAUGHT = 0.44, 0.23, 0.61
-_NEVER = 1e-8  # below this, a probability says no more
+_OWN, _WITHOUT, _TAUGHT = 0.63, 0.39, 0.47
+_HANDICAP = 0.055  # off the label's score, for what a row taught the model about itself
+_KNEE, _NEVER = 8.0, -18.0  # log-probabilities
 
 
 class Aim(NamedTuple):
@@ -37,14 +38,14 @@ class Aim(NamedTuple):
 def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
     """Only rows under the mask `taking_part` are read. With `alone`, those are the requesting clients'."""
     generator, probe, x, y = task.generator(), probe_of(task.model.network), task.before.x, task.before.y
-    held = np.flatnonzero(taking_part & (task.after.role == Role.TRAIN))
+    gone, held = task.gone, np.flatnonzero(taking_part & (task.after.role == Role.TRAIN))
     remaining, rates = _favouring_rare(held, y, len(task.model.classes), generator)
-    start = unedited = task.model.with_weights(edits.silenced(probe, task.model.weights, task.gone))
+    start = unedited = task.model.with_weights(edits.silenced(probe, task.model.weights, gone))
     calm = remaining[:_MOMENT_ROWS] if len(held) else sample(task.rows, _FEW_ROWS, generator)
     moments = probe.moments(start.weights, x[calm])
 
     # A class that is gone is only silenced: cutting its directions would cost the other classes accuracy.
-    bodies, stray = stand_in.untrained_bodies(start, generator), task.rows[~task.gone[y[task.rows]]]
+    bodies, stray = stand_in.untrained_bodies(start, generator), task.rows[~gone[y[task.rows]]]
     if len(stray) and len(held):
         lost = probe.moments(start.weights, x[sample(stray, _FEW_ROWS, generator)])
         odds = len(stray) / len(task.after.rows())
@@ -52,33 +53,36 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         # Only the first layer has the same inputs in every body.
         bodies = [edits.without_own_directions(probe, body, moments[:1], lost, odds) for body in bodies]
 
-    believed = start.probabilities(x[task.rows])
+    logits = start.logits(x[task.rows])
     # A lone client's stand-in knows nothing of a class that only the others still hold.
     if not len(held) or (alone and len(stray) and task.request.class_):
-        targets = with_usual_doubt(task, believed)
+        targets = with_usual_doubt(task, special.softmax(logits, axis=1))
     else:
         rows = np.r_[remaining, task.rows]
         both = stand_in.Sample(x[rows], y[rows], rates[y[task.rows]])
         votes = stand_in.vote(probe, bodies, start.weights, both, generator)
-        targets = _corrected(believed, votes, start.probabilities(x[remaining[:_FEW_ROWS]]), task.gone)
-    overturned = task.rows[targets.argmax(axis=1) != believed.argmax(axis=1)]
+        usual = start.logits(x[remaining[:_FEW_ROWS]])
+        slope = _slope(usual[:, ~gone], votes.remaining[:_FEW_ROWS, ~gone])
+        targets = special.softmax(np.where(gone, -np.inf, _corrected(logits, y[task.rows], votes, slope)), 1)
+    overturned = task.rows[targets.argmax(axis=1) != logits.argmax(axis=1)]
     senders = len(np.unique(task.before.client[remaining])) + len(np.unique(task.before.client[task.rows]))
     return Aim(
         unedited, start, targets, overturned, moments, senders * _messages(start, moments, len(bodies))
     )
 
 
-def _corrected(
-    believed: np.ndarray, votes: stand_in.Votes, usual: np.ndarray, gone: np.ndarray
-) -> np.ndarray:
-    """`usual` are the model's probabilities for the first remaining rows. They turn scores into logits."""
-    logits, scores = (
-        own[:, ~gone] - own[:, ~gone].mean(axis=1, keepdims=True)
-        for own in (np.log(usual + _NEVER), votes.remaining[: len(usual)])
-    )
-    slope = max(0, np.sum(logits * scores)) / (np.sum(scores**2) or 1)
-    change = _WITHOUT * votes.without - _TAUGHT * (votes.with_others - votes.without)
-    return special.softmax(np.where(gone, -np.inf, _OWN * np.log(believed + _NEVER) + slope * change), axis=1)
+def _slope(logits: np.ndarray, scores: np.ndarray) -> float:
+    """The factor that best turns the stand-in's scores for some rows into the model's logits."""
+    floored = np.maximum(special.log_softmax(logits, axis=1), _NEVER)
+    floored, scores = (own - own.mean(axis=1, keepdims=True) for own in (floored, scores))
+    return max(0, np.sum(floored * scores)) / (np.sum(scores**2) or 1)
+
+
+def _corrected(logits: np.ndarray, y: np.ndarray, votes: stand_in.Votes, slope: float) -> np.ndarray:
+    """The targets' logits. The model's are squashed, since a memorised row's can be of any size."""
+    own = -_KNEE * np.log1p(-special.log_softmax(logits, axis=1) / _KNEE)
+    scores = _WITHOUT * votes.without - _TAUGHT * votes.taught - _HANDICAP * np.eye(logits.shape[1])[y]
+    return _OWN * own + slope * scores
 
 
 def _favouring_rare(
