@@ -19,7 +19,6 @@ from tffu.unlearning.moments import Probe, damped, probe_of
 
 WIDTH = 640  # random ReLU units between the features and the ridge
 ROWS, _RIDGE = 1800, 0.05  # fewer rows get a larger ridge
-_RIDGE_POWER = 1
 _MOST_BODIES, _ENOUGH_FEATURES = 4, 256
 _LEAST_FREEDOM = 1e-3  # a far outlier's leverage rounds to 1
 
@@ -71,7 +70,7 @@ def vote(
     def fitted(bodies: Sequence[Weights]) -> tuple[Sums, np.ndarray, np.ndarray]:
         features = np.hstack([probe.features(body, rows.x) for body in bodies])
         kept, lost = np.split(_units(features, count, generator), [count])
-        sums = Sums(damped(kept.T @ kept, _RIDGE * max(1, ROWS / count) ** _RIDGE_POWER), kept.T @ labels)
+        sums = Sums(damped(kept.T @ kept, _RIDGE * max(1, ROWS / count)), kept.T @ labels)
         return sums, kept, lost
 
     sums, kept, lost = fitted(untrained)
@@ -91,7 +90,9 @@ def _units(features: np.ndarray, count: int, generator: np.random.Generator) -> 
     scale *= np.linalg.norm(deviation / scale) or 1
     mixing = generator.standard_normal((len(scale), WIDTH), np.float32) / scale[:, None]
     offsets = generator.standard_normal(WIDTH, np.float32) / 2 - center @ mixing
-    return np.maximum(features @ mixing + offsets, 0)
+    units = features @ mixing
+    units += offsets
+    return np.maximum(units, 0, out=units)
 
 
 def _solved(sums: Sums) -> np.ndarray:

@@ -22,7 +22,7 @@ from tffu.unlearning.stepping import sample
 _MOMENT_ROWS, _FEW_ROWS = 512, 128
 # In a target's logits: the model's own, the stand-in's without the rows, and what the rows taught it.
 _OWN, _WITHOUT, _TAUGHT = 0.63, 0.39, 0.47
-_HANDICAP = 0.055  # off the label's score, for what a row taught the model about itself
+_HANDICAP = 0.085  # off the label's score, for what a row taught the model about itself
 _KNEE, _NEVER = 8.0, -18.0  # log-probabilities
 
 
@@ -46,7 +46,8 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
 
     # A class that is gone is only silenced: cutting its directions would cost the other classes accuracy.
     bodies, stray = stand_in.untrained_bodies(start, generator), task.rows[~gone[y[task.rows]]]
-    if len(stray) and len(held):
+    informed = len(held) > 0 and not (alone and _only_others_know(task, y[stray], y[held]))
+    if informed and len(stray):
         lost = probe.moments(start.weights, x[sample(stray, _FEW_ROWS, generator)])
         odds = len(stray) / len(task.after.rows())
         start = start.with_weights(edits.without_own_directions(probe, start.weights, moments, lost, odds))
@@ -54,8 +55,7 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         bodies = [edits.without_own_directions(probe, body, moments[:1], lost, odds) for body in bodies]
 
     logits = start.logits(x[task.rows])
-    # A lone client's stand-in knows nothing of a class that only the others still hold.
-    if not len(held) or (alone and len(stray) and task.request.class_):
+    if not informed:
         targets = with_usual_doubt(task, special.softmax(logits, axis=1))
     else:
         rows = np.r_[remaining, task.rows]
@@ -69,6 +69,15 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
     return Aim(
         unedited, start, targets, overturned, moments, senders * _messages(start, moments, len(bodies))
     )
+
+
+def _only_others_know(task: Task, forgotten: np.ndarray, held: np.ndarray) -> bool:
+    """Whether a lone client gives up its last rows of a label, which then look like a trigger to it.
+
+    Rows that are picked out one by one may really hold a trigger, and are treated so.
+    """
+    picked_out = task.request.rows is not None or task.request.backdoored
+    return not picked_out and not np.isin(forgotten, held).all()
 
 
 def _slope(logits: np.ndarray, scores: np.ndarray) -> float:
