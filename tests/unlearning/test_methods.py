@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from keras import layers
+from sklearn.linear_model import Ridge
 from support import gap, waves
 
 import tffu
 from tffu.data import Role, backdoor
 from tffu.evidence.distance import share_closed
-from tffu.unlearning import Unlearned, edits
+from tffu.unlearning import Unlearned, edits, stand_in
 from tffu.unlearning.moments import probe_of
 
 APPROXIMATE = ["realign", "kl", "finetune", "neggrad-plus", "projected-ascent", "federaser", "not"]
@@ -56,11 +57,34 @@ def test_the_default_does_not_mark_out_rows_that_left_no_trace(run):
         assert result.summary()["forget_accuracy"] > 0.93
 
 
-def test_misread_reserved_rows_do_not_drag_down_rows_that_others_vouch_for(run):
+@pytest.mark.parametrize("rounds", [None, 0])
+def test_misread_reserved_rows_do_not_drag_down_rows_that_others_vouch_for(run, rounds):
     federation = run.federation
     reserved = np.isin(np.arange(len(federation.y)), federation.rows(Role.RESERVED, "b"))
     misread = scrambled(run, reserved & (federation.y == list(federation.classes).index("y")))
-    assert tffu.forget(misread, client="b", class_="y").summary()["forget_accuracy"] > 0.9
+    result = tffu.forget(misread, client="b", class_="y", repair_rounds=rounds)
+    assert result.summary()["forget_accuracy"] > 0.9
+
+
+@pytest.mark.full_data
+def test_a_person_who_withdraws_an_activity_alone_leaves_it_to_the_others():
+    run = tffu.train("hapt", seed=10, eval_every=0)
+    federation = run.federation
+    commonest = federation.classes[np.bincount(federation.y[federation.rows(client="3")]).argmax()]
+    result = tffu.forget(run, client=3, class_=commonest, repair_rounds=0).summary()
+    assert result["test_accuracy"] > run.summary()["test_accuracy"] - 0.02
+
+
+def test_the_stand_in_leaves_a_row_out_as_a_new_fit_would():
+    generator = np.random.default_rng(0)
+    units, labels = generator.normal(size=(30, 8)), np.eye(3)[generator.integers(3, size=30)]
+    weights = np.r_[np.ones(24), generator.uniform(0.1, 1, 6)]
+    sums = stand_in.Sums(units[:24].T @ units[:24] + 2 * np.eye(8), units[:24].T @ labels[:24])
+    expected = [
+        Ridge(2, fit_intercept=False).fit(units, labels, weights * (np.arange(30) != row)).predict(units)[row]
+        for row in range(24, 30)
+    ]
+    np.testing.assert_allclose(stand_in.left_out(sums, units[24:], labels[24:], weights[24:]), expected)
 
 
 @pytest.mark.parametrize("rate", [30.0, 1e30])

@@ -17,7 +17,7 @@ from tffu.models.model import Model
 from tffu.models.network import Network, Weights
 from tffu.unlearning.moments import Probe, damped, probe_of
 
-WIDTH = 640  # random ReLU units between the features and the ridge
+WIDTHS = 768, 512  # random ReLU units between the features and the ridge: untrained, trained
 ROWS, _RIDGE = 1800, 0.05  # fewer rows get a larger ridge
 _MOST_BODIES, _ENOUGH_FEATURES = 4, 256
 _LEAST_FREEDOM = 1e-3  # a far outlier's leverage rounds to 1
@@ -67,29 +67,29 @@ def vote(
     count = len(rows.y) - len(rows.weights)
     labels, lost_labels = np.split(np.eye(probe.network.classes, dtype=np.float32)[rows.y], [count])
 
-    def fitted(bodies: Sequence[Weights]) -> tuple[Sums, np.ndarray, np.ndarray]:
+    def fitted(bodies: Sequence[Weights], width: int) -> tuple[Sums, np.ndarray, np.ndarray]:
         features = np.hstack([probe.features(body, rows.x) for body in bodies])
-        kept, lost = np.split(_units(features, count, generator), [count])
+        kept, lost = np.split(_units(features, count, width, generator), [count])
         sums = Sums(damped(kept.T @ kept, _RIDGE * max(1, ROWS / count)), kept.T @ labels)
         return sums, kept, lost
 
-    sums, kept, lost = fitted(untrained)
+    sums, kept, lost = fitted(untrained, WIDTHS[0])
     head = _solved(sums)
     votes = Votes(kept @ head, lost @ head, left_out(sums, lost, lost_labels, rows.weights) - lost @ head)
     if np.array_equal(probe.features(trained, rows.x[:8]), probe.features(untrained[0], rows.x[:8])):
         return votes
-    sums, _, lost = fitted([trained])
+    sums, _, lost = fitted([trained], WIDTHS[1])
     return votes._replace(without=(votes.without + lost @ _solved(sums)) / 2)
 
 
-def _units(features: np.ndarray, count: int, generator: np.random.Generator) -> np.ndarray:
+def _units(features: np.ndarray, count: int, width: int, generator: np.random.Generator) -> np.ndarray:
     """Random ReLU units, scaled to the first `count` rows."""
     center, deviation = features[:count].mean(axis=0), features[:count].std(axis=0)
     # Features that barely vary are not blown up, and a row's length comes to about 1.
     scale = deviation + (0.3 * deviation.mean() or 1)
     scale *= np.linalg.norm(deviation / scale) or 1
-    mixing = generator.standard_normal((len(scale), WIDTH), np.float32) / scale[:, None]
-    offsets = generator.standard_normal(WIDTH, np.float32) / 2 - center @ mixing
+    mixing = generator.standard_normal((len(scale), width), np.float32) / scale[:, None]
+    offsets = generator.standard_normal(width, np.float32) / 2 - center @ mixing
     units = features @ mixing
     units += offsets
     return np.maximum(units, 0, out=units)

@@ -21,8 +21,8 @@ from tffu.unlearning.stepping import sample
 # Rows read across the federation, however large it is.
 _MOMENT_ROWS, _FEW_ROWS = 512, 128
 # In a target's logits: the model's own, the stand-in's without the rows, and what the rows taught it.
-_OWN, _WITHOUT, _TAUGHT = 0.63, 0.39, 0.47
-_HANDICAP = 0.085  # off the label's score, for what a row taught the model about itself
+_OWN, _WITHOUT, _TAUGHT = 0.63, 0.39, 0.48
+_HANDICAP = 0.075  # off the label's score, for what a row taught the model about itself
 _KNEE, _NEVER = 8.0, -18.0  # log-probabilities
 
 
@@ -65,10 +65,8 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         slope = _slope(usual[:, ~gone], votes.remaining[:_FEW_ROWS, ~gone])
         targets = special.softmax(np.where(gone, -np.inf, _corrected(logits, y[task.rows], votes, slope)), 1)
     overturned = task.rows[targets.argmax(axis=1) != logits.argmax(axis=1)]
-    senders = len(np.unique(task.before.client[remaining])) + len(np.unique(task.before.client[task.rows]))
-    return Aim(
-        unedited, start, targets, overturned, moments, senders * _messages(start, moments, len(bodies))
-    )
+    transfers = 0 if alone else _transfers(task, remaining, moments, len(bodies))
+    return Aim(unedited, start, targets, overturned, moments, transfers)
 
 
 def _only_others_know(task: Task, forgotten: np.ndarray, held: np.ndarray) -> bool:
@@ -108,7 +106,11 @@ def _favouring_rare(
     return chosen, np.where(rates, rates, len(chosen) / max(1, len(rows))).astype(np.float32)
 
 
-def _messages(model: Model, moments: list[np.ndarray], bodies: int) -> int:
-    """What a client exchanges here, in models: the edited one, the bodies, and halves of symmetric sums."""
-    sums = sum(moment.size for moment in moments) / 2 + stand_in.WIDTH**2
-    return 1 + bodies + math.ceil(sums / model.network.parameters)
+def _transfers(task: Task, remaining: np.ndarray, moments: list[np.ndarray], bodies: int) -> int:
+    """Each client that is read gets the edited model and the bodies, and sends halves of symmetric sums.
+
+    A requesting client also gets the total back.
+    """
+    read, requesting = (len(np.unique(task.before.client[rows])) for rows in (remaining, task.rows))
+    sums = (sum(moment.size for moment in moments) + sum(width**2 for width in stand_in.WIDTHS)) / 2
+    return (read + requesting) * (1 + bodies + math.ceil(sums / task.model.network.parameters))
