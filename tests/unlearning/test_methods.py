@@ -87,6 +87,17 @@ def test_the_stand_in_leaves_a_row_out_as_a_new_fit_would():
     np.testing.assert_allclose(stand_in.left_out(sums, units[24:], labels[24:], weights[24:]), expected)
 
 
+@pytest.mark.parametrize("size", [1e4, 1e12])
+def test_the_default_forgets_far_outliers(frame, train, size):
+    far = frame.assign(p=frame["p"] + size * (frame["client"] == "d"))[["p", "id", "client", "label"]]
+    run = train(far, rounds=5)
+    result = tffu.forget(run, client="d")
+    assert (
+        result.summary()["retain_accuracy"]
+        >= run.model.accuracy(run.federation, result.federation.rows()) - 0.05
+    )
+
+
 @pytest.mark.parametrize("rate", [30.0, 1e30])
 def test_a_repair_that_would_wreck_the_model_is_not_kept(run, rate):
     unstable = dataclasses.replace(run, settings=dataclasses.replace(run.settings, learning_rate=rate))

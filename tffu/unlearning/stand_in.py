@@ -20,7 +20,7 @@ from tffu.unlearning.moments import Probe, damped, probe_of
 WIDTHS = 768, 512  # random ReLU units between the features and the ridge: untrained, trained
 ROWS, _RIDGE = 1800, 0.05  # fewer rows get a larger ridge
 _MOST_BODIES, _ENOUGH_FEATURES = 4, 256
-_LEAST_FREEDOM = 1e-3  # a far outlier's leverage rounds to 1
+_FARTHEST = 100  # a forgotten outlier's square must not swamp the sums
 
 
 class Sample(NamedTuple):
@@ -88,10 +88,9 @@ def _units(features: np.ndarray, count: int, width: int, generator: np.random.Ge
     # Features that barely vary are not blown up, and a row's length comes to about 1.
     scale = deviation + (0.3 * deviation.mean() or 1)
     scale *= np.linalg.norm(deviation / scale) or 1
-    mixing = generator.standard_normal((len(scale), width), np.float32) / scale[:, None]
-    offsets = generator.standard_normal(width, np.float32) / 2 - center @ mixing
-    units = features @ mixing
-    units += offsets
+    scaled = np.clip((features - center) / scale, -_FARTHEST, _FARTHEST)
+    units = scaled @ generator.standard_normal((len(scale), width), np.float32)
+    units += generator.standard_normal(width, np.float32) / 2
     return np.maximum(units, 0, out=units)
 
 
@@ -101,9 +100,10 @@ def _solved(sums: Sums) -> np.ndarray:
 
 def left_out(sums: Sums, units: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each of these rows' scores, from a ridge fitted to `sums` and to all the others, weighted."""
+    units = units.astype(np.float64)
     weighted = units.T * weights
     root = linalg.cholesky(sums.gram + weighted @ units, lower=True)
     fitted = units @ linalg.cho_solve((root, True), sums.totals + weighted @ labels)
     # Leaving one row out needs no new fit: its error grows by its leverage (Allen, 1974).
     leverage = weights * np.square(linalg.solve_triangular(root, units.T, lower=True)).sum(axis=0)
-    return labels - (labels - fitted) / np.maximum(1 - leverage, _LEAST_FREEDOM)[:, None]
+    return labels - (labels - fitted) / (1 - leverage[:, None])
