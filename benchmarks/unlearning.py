@@ -34,8 +34,10 @@ from tffu.outputs import staged  # noqa: E402
 from tffu.unlearning import Task, Unlearned, methods  # noqa: E402
 from tffu.workflows.forgetting import recorded, task_for  # noqa: E402
 
-# The methods were tuned on seeds below 10, and from 100 up.
-SEEDS = {"watch": range(10, 15), "hapt": range(10, 15), "mnist": range(10, 13)}
+# The methods were tuned on seeds below 15, and from 100 up.
+SEEDS = {"watch": range(20, 25), "hapt": range(20, 25), "mnist": range(20, 23)}
+# The seeds of watch differ by 4 points after twenty requests, so five cannot show a margin of 2.
+MORE_SEEDS = {("watch", "twenty"): range(20, 40)}
 KINDS = ("fraction", "activity", "client", "class", "backdoor", "twenty")
 METHODS = (
     *("none", "realign", "realign-alone", "kl", "finetune", "neggrad-plus", "projected-ascent"),
@@ -235,7 +237,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="a folder for runs and reference models")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "unlearning.csv")
     parser.add_argument("--data", nargs="+", choices=SEEDS, default=list(SEEDS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=SEEDS["watch"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=MORE_SEEDS["watch", "twenty"])
     parser.add_argument("--requests", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     given = parser.parse_args()
@@ -243,7 +245,7 @@ def main() -> None:
     done = {tuple(record[key] for key in KEY) for record in records}
     for seed, name, kind in itertools.product(given.seeds, given.data, given.requests) if given.work else ():
         wanted = [own for own in given.methods if applies(kind, own) and (name, seed, kind, own) not in done]
-        if wanted and seed in SEEDS[name]:
+        if wanted and seed in MORE_SEEDS.get((name, kind), SEEDS[name]):
             case = {"data": name, "seed": seed, "request": kind}
             records += [case | record for record in measure(given.work, name, seed, kind, wanted)]
             with staged(given.out, replace=True) as draft:

@@ -9,8 +9,9 @@ def tables(records: pd.DataFrame) -> str:
     original = records[records["method"] == "none"].set_index(CASE)
     kept = original[["distance", "forget_accuracy", "test_accuracy", "backdoor_success", "told_apart"]]
     records = records.join(kept.add_prefix("original_"), on=CASE)
-    records["told"] = records["original_told_apart"].eq(True)
     records["excess"] = records["original_distance"] - records["retrained_distance"]
+    # Accuracy alone can tell an original apart that has no excess of distance to close.
+    records["told"] = records["original_told_apart"].eq(True) & (records["excess"] > 0)
     records["closed"] = ((records["original_distance"] - records["distance"]) / records["excess"])[
         records["told"]
     ]
@@ -54,7 +55,7 @@ def _default(records: pd.DataFrame) -> pd.DataFrame:
         }
         for (data, request), group in groups
     ]
-    return pd.DataFrame(rows).sort_values("Data", kind="stable", ascending=False)
+    return pd.DataFrame(sorted(rows, key=lambda row: row["Data"], reverse=True))
 
 
 def _methods(records: pd.DataFrame) -> pd.DataFrame:

@@ -17,7 +17,7 @@ from tffu.unlearning.stepping import sample
 
 # A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
 PLAIN_AVERAGE: dict[str, Any] = {"server_optimizer": "average", "server_learning_rate": 1.0}
-_BRIEF_STEPS, _EVER_GENTLER = 18, (0.6, 0.15, 0.04)
+_BRIEF_STEPS, _EVER_GENTLER = 9, (0.6, 0.15, 0.04)
 _LARGE_REQUEST = 0.1  # of the training rows
 _CHECKED_ROWS, _TOLERATED_LOSS = 256, 0.01
 
@@ -51,7 +51,7 @@ def repair(
 
 
 def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
-    """Gentle rounds, each cut to about twenty steps in all, and at least one a client.
+    """Gentle rounds, each cut to about ten steps in all, and at least one a client.
 
     Every repair brings back some of what earlier requests forgot, so a small request gets a gentler one.
     A sharp model can be thrown off even so. Rounds that lose accuracy on the remaining rows are taken

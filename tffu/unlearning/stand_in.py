@@ -100,10 +100,13 @@ def _solved(sums: Sums) -> np.ndarray:
 
 def left_out(sums: Sums, units: np.ndarray, labels: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each of these rows' scores, from a ridge fitted to `sums` and to all the others, weighted."""
-    units = units.astype(np.float64)
-    weighted = units.T * weights
-    root = linalg.cholesky(sums.gram + weighted @ units, lower=True)
-    fitted = units @ linalg.cho_solve((root, True), sums.totals + weighted @ labels)
+    scale = np.sqrt(weights, dtype=np.float64)[:, None]
+    scaled = scale * units
+    gram = scaled.T @ scaled
+    gram += sums.gram
+    root = linalg.cholesky(gram.T, lower=True, overwrite_a=True)  # transposed, so that LAPACK copies nothing
+    fitted = units @ linalg.cho_solve((root, True), sums.totals + scaled.T @ (scale * labels))
     # Leaving one row out needs no new fit: its error grows by its leverage (Allen, 1974).
-    leverage = weights * np.square(linalg.solve_triangular(root, units.T, lower=True)).sum(axis=0)
+    whitened = linalg.solve_triangular(root, scaled.T, lower=True, overwrite_b=True)
+    leverage = np.einsum("ur,ur->r", whitened, whitened)
     return labels - (labels - fitted) / (1 - leverage[:, None])
