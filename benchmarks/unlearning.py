@@ -49,7 +49,7 @@ MNIST_ROWS = 12_000
 # With a fifth of the rows, the default 20 rounds neither level off nor learn the backdoor.
 MNIST_TRAINING = {"partition": "dirichlet:0.5", "rounds": 50, "learning_rate": 0.1, "eval_every": 2}
 HISTORY_KEPT = 10  # rounds of updates, evenly spaced
-TIMED_ROUNDS = 3
+TIMINGS = 3  # realign is so brief that one timing can fall wholly in a slow spell of the machine
 KEY = ["data", "seed", "request", "method"]
 
 
@@ -186,17 +186,18 @@ def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) 
         yield from ({"method": key, **figures(models[key], task, retrained), **shared} for key in wanted)
         return
 
-    briefly = dataclasses.replace(task.settings, rounds=TIMED_ROUNDS)
-    fit(dataclasses.replace(briefly, rounds=1), task.after)
-    round_cpu, round_wall = np.array(timed(fit, briefly, task.after)[1:]) / TIMED_ROUNDS
     rounds = levelled_rounds(run.history)
+    fit(dataclasses.replace(task.settings, rounds=1), task.after)
+    _, levelled_cpu, levelled_wall = timed(fit, dataclasses.replace(task.settings, rounds=rounds), task.after)
     shared |= {
         "levelled_rounds": rounds,
-        "levelled_cpu_seconds": rounds * round_cpu,
-        "levelled_seconds": rounds * round_wall,
+        "levelled_cpu_seconds": levelled_cpu,
+        "levelled_seconds": levelled_wall,
         "levelled_transfers": 2 * rounds * task.audience,
     }
-    default = functools.cache(lambda: apply(task, Forgetting()))
+    default = sorted((apply(task, Forgetting()) for _ in range(TIMINGS)), key=lambda one: one[1])[
+        TIMINGS // 2
+    ]
     for method in wanted:
         if method == "retrain":
             unlearned, cpu, wall = (
@@ -205,9 +206,9 @@ def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) 
                 trained[-1].seconds,
             )
         elif method == "realign":
-            unlearned, cpu, wall = default()
+            unlearned, cpu, wall = default
         else:
-            allowed = 1 if method in METHODS[:4] else math.ceil(default()[1] / round_cpu)
+            allowed = math.ceil(rounds * default[1] / levelled_cpu)
             unlearned, cpu, wall = apply(task, options_for(method, allowed))
         record = {
             "method": method,

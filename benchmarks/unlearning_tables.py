@@ -1,11 +1,14 @@
 """The tables of docs/unlearning.md, from the records of unlearning.py."""
 
+import numpy as np
 import pandas as pd
 
 CASE = ["data", "seed", "request"]
+OF_SINGLE_REQUESTS = ["told_apart", "verdict", "cpu_seconds", "levelled_cpu_seconds"]
 
 
 def tables(records: pd.DataFrame) -> str:
+    records = records.assign(**{name: np.nan for name in OF_SINGLE_REQUESTS if name not in records})
     original = records[records["method"] == "none"].set_index(CASE)
     kept = original[["distance", "forget_accuracy", "test_accuracy", "backdoor_success", "told_apart"]]
     records = records.join(kept.add_prefix("original_"), on=CASE)

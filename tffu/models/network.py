@@ -14,7 +14,8 @@ from tffu.models import kernels, stateless, xla
 
 Weights = tuple[tf.Tensor, ...]
 
-_VALUES_PER_PREDICTION_BATCH = 2**17
+# Input values in a batch that fits the cache. Convolutions multiply those of recordings and images.
+_TABLE_BATCH_VALUES, _OTHER_BATCH_VALUES, _FEWEST_BATCH_ROWS = 2**17, 2**15, 64
 
 
 class Output(NamedTuple):
@@ -78,8 +79,12 @@ class Network:
         """Logits of encoded rows, in batches that fit the cache, side by side."""
         if not len(x):  # an empty batch loses its shape in the convolutions
             return np.zeros((0, self.classes), np.float32)
-        size = max(64, _VALUES_PER_PREDICTION_BATCH // int(np.prod(self.shape)))
-        return np.concatenate(apply_to_batches(self._infer, weights, x, size))
+        return np.concatenate(apply_to_batches(self._infer, weights, x, self.inference_batch))
+
+    @property
+    def inference_batch(self) -> int:
+        values = _TABLE_BATCH_VALUES if len(self.shape) == 1 else _OTHER_BATCH_VALUES
+        return max(_FEWEST_BATCH_ROWS, values // int(np.prod(self.shape)))
 
     def with_weights(self, weights: Sequence[tf.Tensor]) -> tf.keras.Model:
         """A new Keras model of this architecture."""

@@ -58,7 +58,7 @@ class Probe:
 
     def features(self, weights: Weights, x: np.ndarray) -> np.ndarray:
         """What the head is fed."""
-        return np.concatenate(apply_to_batches(self._features, weights, x, _BATCH))
+        return np.concatenate(apply_to_batches(self._features, weights, x, self.network.inference_batch))
 
     def _trace_moments(self, weights: Weights, x: tf.Tensor) -> list[tf.Tensor]:
         calls, moments = self._calls(weights, x), {}
