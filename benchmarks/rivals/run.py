@@ -21,7 +21,7 @@ from ratios import MAIN_WORKLOADS, OURS, ratios
 from simulators import CORES, SIMULATORS
 from workloads import WORKLOADS
 
-PASSES, SHORT_SECONDS = 3, 5
+PASSES, ENOUGH_SECONDS = 5, 20
 SHOWN = [
     *("workload", "simulator", "round_seconds", "whole_seconds", "whole_is_extrapolated"),
     *("peak_mb", "accuracy", "share_of_peak", "cores_busy_before"),
@@ -48,7 +48,7 @@ def by_turns(bench: Bench, names: list[str], full: bool) -> dict[str, dict[str, 
     passes: dict[str, list[dict[str, Any]]] = {name: [] for name in names}
     for _ in range(PASSES):
         for name, rows in list(passes.items()):
-            if rows and rows[0]["round_seconds"] * rows[0]["rounds_timed"] > SHORT_SECONDS:
+            if sum(row["round_seconds"] * row["rounds_timed"] for row in rows) > ENOUGH_SECONDS:
                 continue
             try:
                 rows.append(measure(bench, name, full))
