@@ -1,5 +1,5 @@
-PYTHON ?= $(shell for python in python3.11 python3.10 python3 python; do \
-	$$python -c 'import sys; sys.exit(sys.version_info[:2] not in [(3, 10), (3, 11)])' 2>/dev/null \
+PYTHON ?= $(shell for python in python3.11 python3 python; do \
+	$$python -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 BIN := .venv/bin
 # TensorFlow Federated has a wheel for Linux on x86-64 only. Elsewhere tffu uses its direct engine.
@@ -14,8 +14,8 @@ endif
 setup: .venv/ready
 
 .venv/ready: requirements.lock setup.cfg
-	@test -n "$(PYTHON)" || { echo "tffu needs Python 3.10 or 3.11, and neither is on the PATH."; \
-		echo "Install one (for example: uv python install 3.11), then run make again, or make PYTHON=/path/to/it."; exit 1; }
+	@test -n "$(PYTHON)" || { echo "tffu needs Python 3.11, the newest that TensorFlow Federated supports, and it is not on the PATH."; \
+		echo "Install it (for example: uv python install 3.11), then run make again, or make PYTHON=/path/to/it."; exit 1; }
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check $(INSTALL)
 	touch $@

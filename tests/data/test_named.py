@@ -74,7 +74,7 @@ def home():
 def test_the_three_forms_of_adult_give_the_same_rows(home):
     def rows(dataset):
         train = dataset.take(~dataset.rows["is_test"].to_numpy())
-        return sorted(map(tuple, train.features.assign(y=train.rows["label"]).astype(str).to_numpy()))
+        return sorted(map(tuple, train.features.assign(y=train.rows["label"]).to_numpy().astype(str)))
 
     by_name, raw = load("adult"), load(home / "adult/adult.data", test=home / "adult/adult.test")
     assert rows(by_name) == rows(raw)

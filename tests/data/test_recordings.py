@@ -163,7 +163,7 @@ def test_windows_are_exactly_those_inside_unbroken_stretches(bouts, window, stri
     expected = [
         list(own[start : start + window])
         for own in table.groupby(stretch).indices.values()
-        if table["label"][own[0]]
+        if pd.notna(table["label"][own[0]])
         for start in range(0, len(own) - window + 1, stride)
     ]
     assert dataset.features[..., 0].astype(int).tolist() == expected

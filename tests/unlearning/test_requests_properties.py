@@ -26,7 +26,7 @@ def test_a_request_changes_only_what_it_names_and_nothing_returns(trained, reque
     for request in requests:
         before = run.federation.role
         named = FRAME["client"].isin(request["client"]).to_numpy()
-        named &= (FRAME["label"] == request.get("class_", FRAME["label"])).to_numpy()
+        named = named & (FRAME["label"] == request.get("class_", FRAME["label"])).to_numpy()
         sizes = FRAME["client"][named & (before == Role.TRAIN)].value_counts()
         if not (expected := np.round(request.get("fraction", 1) * sizes).sum()):
             with pytest.raises(tffu.InputError, match="Nothing to forget"):

@@ -112,7 +112,7 @@ class Dataset:
         for name in owners["name"][owners["name"].duplicated()][:1]:
             raise InputError(f"{name!r} names rows of several clients. Add --client to say whose it is.")
         if len(unmatched):
-            chosen |= self._at_lines(rows.reset_index(drop=True), unmatched)
+            chosen = chosen | self._at_lines(rows.reset_index(drop=True), unmatched)
         return rows.index.to_numpy()[chosen]
 
     def _at_lines(self, rows: pd.DataFrame, names: pd.Index) -> np.ndarray:

@@ -51,7 +51,7 @@ class Sheet:
         if cells.attrs.get("headless"):
             unlabelled = [name for name in order if name != layout.get("label")]
             fitting = [names for names in (order, unlabelled) if len(names) == cells.shape[1]]
-            cells = cells.set_axis(fitting[0], axis=1, copy=False) if fitting else cells
+            cells = cells.set_axis(fitting[0], axis=1) if fitting else cells
         spare = {layout.get(role) for role in optional if role not in layout.get("required", ())} | set(
             layout.get("dropped", ())
         )
@@ -61,7 +61,7 @@ class Sheet:
             for name in (*map(layout.get, ROLES), *layout["columns"])
             if name and name not in cells and (name not in spare or values.column_key(name) in present)
         }
-        return dataclasses.replace(self, cells=cells.rename(columns=names, copy=False) if names else cells)
+        return dataclasses.replace(self, cells=cells.rename(columns=names) if names else cells)
 
     def numbers(self, name: str, reading: Reading) -> np.ndarray:
         try:

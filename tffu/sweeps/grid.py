@@ -7,7 +7,7 @@ import keyword
 import math
 import os
 import pkgutil
-import sys
+import tomllib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,11 +18,6 @@ from tffu.errors import InputError, unknown
 from tffu.options.base import Options, sort_into
 from tffu.options.reading import Reading
 from tffu.plugins import import_named
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 MAX_CELLS = 100_000
 GROUPS = {
