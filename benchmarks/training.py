@@ -15,7 +15,7 @@ def accuracy() -> pd.DataFrame:
     runs = (
         {"data": name, "seed": seed, **tffu.train(name, seed=seed, eval_every=0).results}
         for name in ("adult", "mnist", "hapt", "watch")
-        for seed in range(3)
+        for seed in range(5)
     )
     return pd.DataFrame(runs)[["data", "seed", "model", "clients", "rounds", "test_accuracy"]].round(4)
 

@@ -70,7 +70,7 @@ def requester(seed: int) -> str:
 def original(work: Path, name: str, seed: int, planted: bool) -> Any:
     path = work / f"{name}-{seed}{'-backdoor' * planted}"
     if not path.exists():
-        options = MNIST_TRAINING if name == "mnist" else {"eval_every": 5}
+        options = MNIST_TRAINING if name == "mnist" else {"rounds": 100, "eval_every": 5}
         run = tffu.train(
             dataset(name),
             seed=seed,

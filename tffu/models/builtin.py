@@ -80,7 +80,7 @@ PRESETS = {
     exact.NAME: Preset(1, 1.0, "average"),  # solved, so only the round counts
     "logistic": Preset(30, 0.1, "average", steps=2000),
     "mlp": Preset(30, 0.05, "average", steps=2000),
-    "har-cnn": Preset(100, 0.15, "adam"),
+    "har-cnn": Preset(150, 0.15, "adam"),
     "lenet5": Preset(20, 0.15, "average", steps=600),
 }
 OWN_MODEL = Preset(30, 0.05, "average", steps=600)
