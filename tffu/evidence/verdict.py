@@ -107,7 +107,7 @@ def decide(unlearned: Sequence[Check], original: Sequence[Check]) -> tuple[str, 
             "The original can be told from retraining, but this model is neither clearly inside the margins "
             f"nor clearly outside: its {_listed(binding)}."
         )
-    unsettled = f", though the rows are too few to settle this: its {_listed(unsure)}" if unsure else ""
+    unsettled = f", except where the rows are too few to tell: its {_listed(unsure)}" if unsure else ""
     return FORGOTTEN, (
         f"The original can be told from retraining: its {shown[0]}. This model is inside the margins"
         f"{unsettled}. That is evidence, not proof."
