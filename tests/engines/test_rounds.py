@@ -168,13 +168,24 @@ def test_default_accuracy(name, target):
     assert tffu.train(name, eval_every=0).results["test_accuracy"] >= target
 
 
+def decaying(shape, classes):
+    """A step multiplies the kernel by about 1 - 2 * rate."""
+    head = tf.keras.layers.Dense(classes, kernel_regularizer=tf.keras.regularizers.L2(1.0))
+    return tf.keras.Sequential([tf.keras.Input(shape), head])
+
+
+@pytest.mark.parametrize("engine", ENGINES)
+def test_a_runaway_that_stays_finite_is_taken_again_too(engine):
+    options = {"model": decaying, "engine": engine, "batch_size": 512, "eval_every": 0}
+    history = tffu.train(table(), learning_rate=1.5, rounds=12, **options).history
+    # Unchecked, the kernel doubles each round, so its penalty would grow by 4 ** 11.
+    assert history["train_loss"].max() < 100 * history["train_loss"][0]
+    assert set(history["learning_rate"].dropna()) == {0.75}
+    assert history["bytes"].max() == 2 * history["bytes"][0]
+
+
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_round_that_diverges_is_taken_once_more_at_half_the_rate(engine):
-    def decaying(shape, classes):
-        """A step multiplies the kernel by about 1 - 2 * rate."""
-        head = tf.keras.layers.Dense(classes, kernel_regularizer=tf.keras.regularizers.L2(1.0))
-        return tf.keras.Sequential([tf.keras.Input(shape), head])
-
     options = {"model": decaying, "engine": engine, "rounds": 2, "batch_size": 4, "local_epochs": 20}
     rescued, gentle = (tffu.train(table(), learning_rate=rate, **options) for rate in (1.4, 0.7))
     assert gap(rescued.model.weights, gentle.model.weights) == 0

@@ -77,7 +77,7 @@ def fit(
 
         for done in range(len(history) + 1, settings.rounds + 1):
             number, began = first_round + done, time.perf_counter()
-            state, figures = rounds.next(state, number - 1)
+            state, figures = _guarded(rounds, state, number - 1, _highest_loss(history, model))
             model = model.with_weights(rounds.weights(state))
             updates |= {f"{number}/{name}": value for name, value in figures.pop("updates", {}).items()}
             history.append({"round": number, **figures, "seconds": time.perf_counter() - began})
@@ -87,6 +87,24 @@ def fit(
             if on_round and on_round(Fit(model, history, state, updates)):
                 break
     return Fit(model, history, state, updates)
+
+
+def _highest_loss(history: list[dict[str, Any]], model: Model) -> float:
+    """Twice a uniform guess's loss, or twice the first round's, which shows the scale of a model's own."""
+    first = next((record["train_loss"] for record in history if record["train_loss"] is not None), math.inf)
+    return 2 * max(first, math.log(len(model.classes)))
+
+
+def _guarded(rounds: Rounds, state: Any, number: int, highest: float) -> tuple[Any, dict[str, Any]]:
+    """One client's steps can run away late in a sound run, and need not overflow to wreck the model."""
+    after, figures = rounds.next(state, number)
+    loss = figures["train_loss"] or 0
+    if rounds.gently is None or loss < highest:
+        return after, figures
+    gentler, again = rounds.gently(state, number)
+    if not math.isfinite(loss) or again["train_loss"] <= loss:
+        after, figures = gentler, again
+    return after, {**figures, "bytes": 2 * figures["bytes"]}
 
 
 def _fit_exactly(

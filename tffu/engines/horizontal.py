@@ -1,7 +1,6 @@
 """Horizontal training: sample the clients, deal their batches, and run a FedAvg round on an engine."""
 
 import functools
-import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -21,14 +20,17 @@ from tffu.models.network import Network, Weights
 from tffu.options.training import Training
 from tffu.threads import ahead, current_device
 
+# (state, the round's number from 0) -> (state, figures: train_loss, clients, bytes, perhaps updates)
+Next = Callable[[Any, int], tuple[Any, dict[str, Any]]]
+
 
 class Rounds(NamedTuple):
     """An algorithm bound to its data, as `fit` runs it. The state is any nest of tensors."""
 
     initialize: Callable[[Weights], Any]
-    # (state, the round's number from 0) -> (state, figures: train_loss, clients, bytes, perhaps updates)
-    next: Callable[[Any, int], tuple[Any, dict[str, Any]]]
+    next: Next
     weights: Callable[[Any], Weights]
+    gently: Next | None = None  # the same round at half the clients' rate, if it may be repeated
 
 
 class Deal(NamedTuple):
@@ -124,7 +126,7 @@ def horizontal(
     The server's learning rate climbs to its full value over `warm_up` rounds.
     """
     rule = rule or (rules.proximal if settings.proximal else rules.cross_entropy)
-    # One client's steps can run away late in a sound run. A private round, once dealt, must not be repeated.
+    # A private round, once dealt, must not be repeated.
     may_repeat = deal is None and variant is None and settings.aggregator is None and not apart
     deal = deal or dealer(settings, federation)
     algorithm = fedavg(network, rule, settings.client_optimizer, settings.server_optimizer)
@@ -147,19 +149,11 @@ def horizontal(
         )
         return direct.State(algorithm.initialize(weights), aggregator)
 
-    def next_(state: direct.State, number: int) -> tuple[direct.State, dict[str, Any]]:
+    def next_(state: direct.State, number: int, **changed: float) -> tuple[direct.State, dict[str, Any]]:
         if (dealt := deal(number)) is None:
             return state, {"train_loss": None, "clients": 0, "bytes": 0}
-        result = attempt(state, dealt)
-        if math.isfinite(result[1]["train_loss"]) or not may_repeat:
-            return result
-        halved = {"learning_rate": settings.learning_rate / 2}
-        state, figures = attempt(state, dealt._replace(hyper=halved))
-        return state, {**figures, **halved, "bytes": 2 * figures["bytes"]}
-
-    def attempt(state: direct.State, dealt: Deal) -> tuple[direct.State, dict[str, Any]]:
         plan = dealt.plan
-        work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper}))
+        work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper, **changed}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
         work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
@@ -172,6 +166,7 @@ def horizontal(
             "train_loss": float(outcome.loss),
             "clients": len(plan.steps),
             "bytes": 2 * size * len(plan.steps),
+            **changed,
         }
         if settings.keep_history:
             deltas = [np.concatenate([np.ravel(part) for part in report.delta]) for report in outcome.reports]
@@ -182,4 +177,5 @@ def horizontal(
             }
         return outcome.state, figures
 
-    return Rounds(initialize, next_, lambda state: tuple(state.server.weights))
+    gently = functools.partial(next_, learning_rate=settings.learning_rate / 2) if may_repeat else None
+    return Rounds(initialize, next_, lambda state: tuple(state.server.weights), gently)

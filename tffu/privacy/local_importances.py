@@ -1,5 +1,6 @@
 """Which columns a client's own model relies on, as in the paper's Figures 3 and 5 to 7."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from tffu.data import Federation
 from tffu.engines.fitting import Algorithm
-from tffu.engines.horizontal import Rounds, rows_by_client, table_of
+from tffu.engines.horizontal import Next, Rounds, rows_by_client, table_of
 from tffu.errors import InputError
 from tffu.federated import batches, rules
 from tffu.federated.local import train_locally
@@ -75,9 +76,9 @@ def tracking(algorithm: Algorithm, explainer: str, every: int) -> Algorithm:
             own = {party: named[list(columns)] for party, columns in settings.parties.items()}
             return {party: (part / (part.sum() or 1)).to_dict() for party, part in own.items()}
 
-        def next_(state: Any, number: int) -> tuple[Any, dict[str, Any]]:
+        def next_(plain: Next, state: Any, number: int) -> tuple[Any, dict[str, Any]]:
             weights = rounds.weights(state)
-            state, figures = rounds.next(state, number)
+            state, figures = plain(state, number)
             if number and (number + 1) % every:
                 return state, figures
             if settings.parties:
@@ -87,7 +88,8 @@ def tracking(algorithm: Algorithm, explainer: str, every: int) -> Algorithm:
                 figures["importances"] = {federation.clients[at]: explained(weights, own) for at, own in held}
             return state, figures
 
-        return rounds._replace(next=next_)
+        gently = functools.partial(next_, rounds.gently) if rounds.gently else None
+        return rounds._replace(next=functools.partial(next_, rounds.next), gently=gently)
 
     return tracked
 
