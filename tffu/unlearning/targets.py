@@ -23,7 +23,7 @@ _MOMENT_ROWS, _FEW_ROWS = 512, 128
 # In a target's logits: the model's own, the stand-in's without the rows, and what the rows taught it.
 _OWN, _WITHOUT, _TAUGHT = 0.63, 0.39, 0.48
 _HANDICAP = 0.075  # off the label's score, for what a row taught the model about itself
-_KNEE, _NEVER = 8.0, -18.0  # log-probabilities
+_KNEE, _NEVER = 6.0, -18.0  # log-probabilities
 
 
 class Aim(NamedTuple):
