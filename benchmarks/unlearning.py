@@ -67,10 +67,10 @@ def requester(seed: int) -> str:
 
 
 @functools.lru_cache(2)
-def original(work: Path, name: str, seed: int, planted: bool, rounds: int) -> Any:
-    path = work / f"{name}-{seed}-{rounds}{'-backdoor' * planted}"
+def original(work: Path, name: str, seed: int, planted: bool) -> Any:
+    path = work / f"{name}-{seed}{'-backdoor' * planted}"
     if not path.exists():
-        options = MNIST_TRAINING if name == "mnist" else {"rounds": rounds, "eval_every": 5}
+        options = MNIST_TRAINING if name == "mnist" else {"eval_every": 5}
         run = tffu.train(
             dataset(name),
             seed=seed,
@@ -162,8 +162,9 @@ def figures(model: Any, task: Task, retrained: Sequence[np.ndarray]) -> dict[str
     }
 
 
-def measure(run: Any, name: str, kind: str, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
+def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) -> Iterator[dict[str, Any]]:
     """A record for each wanted method on one request."""
+    run = original(work, name, seed, kind == "backdoor")
     if kind == "twenty":
         last = functools.reduce(lambda so_far, one: tffu.forget(so_far, **one), twenty_requests(run), run)
         rows = np.flatnonzero(last.federation.role == Role.FORGOTTEN)
@@ -240,7 +241,6 @@ def main() -> None:
     parser.add_argument("--seeds", nargs="+", type=int, default=MORE_SEEDS["watch", "twenty"])
     parser.add_argument("--requests", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument("--rounds", type=int, default=100, help="of watch and HAPT; use one --out for each")
     given = parser.parse_args()
     records = pd.read_csv(given.out).to_dict("records") if given.out.exists() else []
     done = {tuple(record[key] for key in KEY) for record in records}
@@ -248,8 +248,7 @@ def main() -> None:
         wanted = [own for own in given.methods if applies(kind, own) and (name, seed, kind, own) not in done]
         if wanted and seed in MORE_SEEDS.get((name, kind), SEEDS[name]):
             case = {"data": name, "seed": seed, "request": kind}
-            run = original(given.work, name, seed, kind == "backdoor", given.rounds)
-            records += [case | record for record in measure(run, name, kind, wanted)]
+            records += [case | record for record in measure(given.work, name, seed, kind, wanted)]
             with staged(given.out, replace=True) as draft:
                 pd.DataFrame(records).to_csv(draft, index=False, float_format="%.4g")
     print(tables(pd.DataFrame(records)))
