@@ -227,8 +227,11 @@ def test_written_text_stays_text_and_nothing_is_overwritten(tmp_path):
     assert list(tmp_path.iterdir()) == [path] and len(read_table(path)) == 4
 
 
-def test_dates_saved_as_day_numbers_are_no_feature():
+def test_dates_saved_as_day_numbers_read_as_the_dates():
     days = [45300, 45310.5, 44000, 45301]
-    found = load(FRAME.assign(visit_date=days, salary=days), label="label")
+    dates = ["2024-01-09 00:00", "2024-01-19 12:00", "2020-06-18 00:00", "2024-01-10 00:00"]
+    found, clean = (load(FRAME.assign(visit_date=own, salary=days), label="label") for own in (days, dates))
     assert found.columns == ("age", "weight", "city", "salary")
-    assert any("'visit_date'" in note and "day numbers" in note for note in found.notes)
+    assert found.notes == clean.notes
+    assert found.rows["start"].tolist() == clean.rows["start"].tolist()
+    assert found.clock.moment("2024-01-10") == found.clock.moment(45301) == found.rows["start"].iloc[3]

@@ -26,7 +26,6 @@ TIME = re.compile(
 TAKE = re.compile(r"(trial|session|take|recording|segment|experiment|series|run) ?(id|no|number)?")
 COUNTER = re.compile(r"index|idx|row|row ?(number|num|no|nr)|no|nr|#|n|sample|unnamed: \d+|column1|level 0")
 IDENTIFIER = re.compile(r"(?i:(.*[\s._-])?(id|uuid|guid)|id[\s._-].*)|.*[a-z](Id|ID)")
-DATE = re.compile(r"\b(date|datum|datetime|timestamp|dob|born|when|created|joined)\b|\w (at|on)$")
 NESTED = (list, dict, set, np.ndarray, bytes)
 PROBE = 200_000  # rows that decide whether a sheet is a recording
 
@@ -219,8 +218,8 @@ def _kind(name: str, column: pd.Series, table: bool) -> str:
         return _kind_of_text(name, values.text(column), table)
     if table and column.dtype == "category":
         return "category"
-    if table and DATE.search(values.column_key(name)) and np.all((known > 10_000) & (known < 80_000)):
-        return "holds dates as a spreadsheet's day numbers"
+    if table and times.are_day_numbers(name, known):
+        return "holds dates"
     if np.any(known % 1 > 0):
         return "number"
     distinct = len(pd.unique(known))

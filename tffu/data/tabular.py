@@ -22,7 +22,7 @@ def table(sheets: Sequence[Sheet], layout: Mapping[str, Any], reading: Reading, 
     if all(layout.get("time") in sheet.cells.columns for sheet in sheets):
         try:
             seconds, clock = times.seconds(
-                pd.concat([sheet.cells[layout["time"]] for sheet in sheets]), reading.dates
+                pd.concat([sheet.cells[layout["time"]] for sheet in sheets]), reading.dates, of_table=True
             )
             known["start"] = known["end"] = seconds
         except InputError as error:  # dates that are no feature need not stop training

@@ -15,13 +15,19 @@ from tffu.errors import InputError
 
 UNITS = {"s": 1.0, "sec": 1.0, "seconds": 1.0, "ms": 1e-3, "millis": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 DAY = 86_400.0
-SPREADSHEET_EPOCH = -25_569 * DAY
 
 
 DATE = (
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.](\d\d){1,2}"
     r"|\d\d?\.?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?, \d{4})([ T,].*)?"
 )
+DATE_NAME = re.compile(r"\b(date|datum|datetime|timestamp|dob|born|when|created|joined)\b|\w (at|on)$")
+
+
+def are_day_numbers(name: str, number: np.ndarray) -> bool:
+    """Whether a table's column holds dates as a spreadsheet counts them, from 1927 to 2119."""
+    outside = (number <= 10_000) | (number >= 80_000)
+    return bool(DATE_NAME.search(values.column_key(name))) and not outside.any()
 
 
 def are_dates(column: pd.Series) -> bool:
@@ -66,8 +72,11 @@ class Clock(NamedTuple):
         return float(parsed[0])
 
 
+SPREADSHEET = Clock(DAY, -25_569 * DAY, dated=True)
+
+
 def seconds(
-    column: pd.Series, dates: str | None = None, decimal: str | None = None
+    column: pd.Series, dates: str | None = None, decimal: str | None = None, *, of_table: bool = False
 ) -> tuple[np.ndarray, Clock]:
     """The column in seconds, NaN where a cell is no time. Times with a zone become UTC."""
     if pd.api.types.is_timedelta64_dtype(column.dtype):
@@ -76,7 +85,8 @@ def seconds(
         return _since_1970(column), Clock(dated=True)
     if not values.numbers_either_way(column.dropna().iloc[:20])[1].all():
         number = values.numbers(column, decimal)[0]
-        clock = _clock(number, str(column.name))
+        days = of_table and are_day_numbers(str(column.name), number)
+        clock = SPREADSHEET if days else _clock(number, str(column.name))
         return number * clock.unit + clock.origin, clock
     if isinstance(column.dtype, pd.ArrowDtype):
         try:
@@ -111,7 +121,7 @@ def _clock(number: np.ndarray, name: str) -> Clock:
         if 6e8 < typical * unit < 4e9 and (unit == 1 or step * unit <= 10):
             return Clock(unit, dated=True)
     if 30_000 < typical < 75_000 and step < 2e-5:
-        return Clock(DAY, SPREADSHEET_EPOCH, dated=True)
+        return SPREADSHEET
     last_word = values.column_key(name).replace("(", " ").replace("[", " ").strip(")]").split()[-1:]
     if last_word and last_word[0] in UNITS:
         return Clock(UNITS[last_word[0]])
