@@ -218,6 +218,16 @@ def test_the_default_suits_other_keras_models(build, classes):
         assert np.array_equal(result.model.weights[at], run.model.weights[at])
 
 
+def test_a_trigger_that_is_cut_out_gets_the_longer_repair():
+    options = {"clients": 3, "rounds": 40, "learning_rate": 0.3, "engine": "direct", "eval_every": 0}
+    run = tffu.train(waves(480, classes=3), model=convolutional, backdoor=0, **options)
+    cut, ordinary = tffu.forget(run, backdoored=True), tffu.forget(run, client=1, fraction=0.3)
+    success = [backdoor.success(one.model, run.federation, run.settings.backdoor) for one in (run, cut)]
+    assert success[0] > 0.8 and success[1] < 0.2
+    assert [one.summary()["repair_rounds"] for one in (cut, ordinary)] == [4, 2]
+    assert cut.summary()["test_accuracy"] > 0.95
+
+
 def test_a_direction_that_only_forgotten_rows_use_is_cut_and_the_others_are_kept():
     run = tffu.train(waves(60), model="har-cnn", clients=2, rounds=0, engine="direct")
     probe, weights = probe_of(run.model.network), run.model.weights

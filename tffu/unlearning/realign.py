@@ -33,6 +33,7 @@ _REPEATS = 4  # how much more often a row is drawn if its target is another clas
 _CLOSE_ENOUGH, _FAR = 0.004, 0.16  # losses, in nats
 _SHARE_LEFT = 0.04  # of the first steps' loss, at which a client also stops
 _TRANSFERS_A_STEP = 4  # the weights out and the gradient back, each by way of the server
+_LARGE_REQUEST = 0.1  # of the training rows
 _DAMPING = 1e-2
 _FLATTEST = 1e-2  # keeps a step finite where the slope vanishes
 
@@ -72,7 +73,18 @@ def realign(task: Task) -> Unlearned:
     stepped, steps = _descend(task, aim, anchors, limit)
     transfers = aim.transfers + stepped.transfers + (0 if alone else _TRANSFERS_A_STEP * steps)
     details = {**stepped.details, "steps": steps, "overturned": len(aim.overturned)}
-    return repair_briefly(task, Unlearned(stepped.model, transfers, details), ROUNDS)
+    return repair_briefly(task, Unlearned(stepped.model, transfers, details), *_repair_for(task, aim))
+
+
+def _repair_for(task: Task, aim: targets.Aim) -> tuple[int, float]:
+    """Rounds, and a factor on their rate.
+
+    Every repair brings back some of what was forgotten, so a small request gets a gentler one. A trigger
+    that is cut out disturbs more than its few rows suggest, and no remaining row can teach it again.
+    """
+    if aim.cut_out:
+        return 2 * ROUNDS, 1.0
+    return ROUNDS, min(1, len(task.rows) / (_LARGE_REQUEST * len(task.before.rows())))
 
 
 def _descend(task: Task, aim: targets.Aim, anchors: np.ndarray, limit: int) -> tuple[Unlearned, int]:

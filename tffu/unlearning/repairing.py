@@ -18,7 +18,6 @@ from tffu.unlearning.stepping import sample
 # A run keeps no optimiser state, and a fresh Adam's first rounds move every weight by its full rate.
 PLAIN_AVERAGE: dict[str, Any] = {"server_optimizer": "average", "server_learning_rate": 1.0}
 _BRIEF_STEPS, _EVER_GENTLER = 9, (0.6, 0.15, 0.04)
-_LARGE_REQUEST = 0.1  # of the training rows
 _CHECKED_ROWS, _TOLERATED_LOSS = 256, 0.01
 
 
@@ -50,19 +49,18 @@ def repair(
     )
 
 
-def repair_briefly(task: Task, unlearned: Unlearned, rounds: int) -> Unlearned:
+def repair_briefly(task: Task, unlearned: Unlearned, rounds: int, strength: float) -> Unlearned:
     """Gentle rounds, each cut to about ten steps in all, and at least one a client.
 
-    Every repair brings back some of what earlier requests forgot, so a small request gets a gentler one.
-    A sharp model can be thrown off even so. Rounds that lose accuracy on the remaining rows are taken
-    again more gently, and in the end dropped.
+    `strength` scales their rate. A sharp model can be thrown off even so. Rounds that lose accuracy on the
+    remaining rows are taken again more gently, and in the end dropped.
     """
     if not (rounds := task.option("repair_rounds", rounds)):
         return unlearned
     rows = sample(task.after.rows(), _CHECKED_ROWS, task.generator())
     least = (unlearned.model.accuracy(task.after, rows) or 0) - _TOLERATED_LOSS
     share = _BRIEF_STEPS * task.settings.batch_size / (task.settings.local_epochs * len(task.after.rows()))
-    rate = gentle_rate(task) * min(1, len(task.rows) / (_LARGE_REQUEST * len(task.before.rows())))
+    rate = strength * gentle_rate(task)
     for factor in _EVER_GENTLER:
         with contextlib.suppress(DivergedError):
             repaired = repair(task, unlearned, rounds, share, learning_rate=factor * rate)

@@ -31,6 +31,7 @@ class Aim(NamedTuple):
     start: Model  # the same after the edits that need no training
     targets: np.ndarray  # probabilities, for each of the task's rows
     overturned: np.ndarray  # the rows for which `start` predicts another class
+    cut_out: bool  # whether the edit alone took most rows' labels away, as it does a trigger's
     moments: list[np.ndarray]  # of the rows that should not be disturbed
     transfers: int
 
@@ -65,8 +66,10 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         slope = _slope(usual[:, ~gone], votes.remaining[:_FEW_ROWS, ~gone])
         targets = special.softmax(np.where(gone, -np.inf, _corrected(logits, y[task.rows], votes, slope)), 1)
     overturned = task.rows[targets.argmax(axis=1) != logits.argmax(axis=1)]
+    kept_label = (logits.argmax(axis=1) == y[task.rows])[~gone[y[task.rows]]]
+    cut_out = bool(2 * kept_label.sum() < len(stray))
     transfers = 0 if alone else _transfers(task, remaining, moments, len(bodies))
-    return Aim(unedited, start, targets, overturned, moments, transfers)
+    return Aim(unedited, start, targets, overturned, cut_out, moments, transfers)
 
 
 def _only_others_know(task: Task, forgotten: np.ndarray, held: np.ndarray) -> bool:
