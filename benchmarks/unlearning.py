@@ -29,6 +29,7 @@ from tffu.data import Role, backdoor  # noqa: E402
 from tffu.engines.fitting import fit  # noqa: E402
 from tffu.errors import DivergedError  # noqa: E402
 from tffu.evidence import distance, references  # noqa: E402
+from tffu.options.auditing import Auditing  # noqa: E402
 from tffu.options.forgetting import Forgetting, Request  # noqa: E402
 from tffu.outputs import staged  # noqa: E402
 from tffu.unlearning import Task, Unlearned, methods  # noqa: E402
@@ -36,15 +37,20 @@ from tffu.workflows.forgetting import recorded, task_for  # noqa: E402
 
 # The methods were tuned on seeds below 15, and from 100 up.
 SEEDS = {"watch": range(20, 25), "hapt": range(20, 25), "mnist": range(20, 23)}
-# The seeds of watch differ by 4 points after twenty requests, so five cannot show a margin of 2.
-MORE_SEEDS = {("watch", "twenty"): range(20, 40)}
+JUDGED = ("class", "backdoor")  # these requests get an independent retraining and, on watch, shadows
+OTHER_SEEDS: dict[tuple[str, str], Sequence[int]] = {
+    # The seeds of watch differ by 4 points after twenty requests, so five cannot show a margin of 2.
+    ("watch", "twenty"): range(20, 40),
+    **{(name, kind): range(40, 40 + len(own)) for name, own in SEEDS.items() for kind in JUDGED},
+    ("hapt", "backdoor"): [*range(20, 25), *range(40, 45)],  # the hardest case, with its worst known seeds
+}
 KINDS = ("fraction", "activity", "client", "class", "backdoor", "twenty")
 METHODS = (
     *("none", "realign", "realign-alone", "kl", "finetune", "neggrad-plus", "projected-ascent"),
     *("federaser", "not", "retrain", "overdone"),
 )
-JUDGED = ("class", "backdoor")  # these requests get an independent retraining and, on watch, shadows
-RETRAINS, SHADOWS = 2, {"watch": 4}
+# A judged request gets the audit's default references; the others save time.
+RETRAINS, SHADOWS = dict.fromkeys(KINDS, 2) | dict.fromkeys(JUDGED, Auditing.retrains), {"watch": 4}
 MNIST_ROWS = 12_000
 # With a fifth of the rows, the default 20 rounds neither level off nor learn the backdoor.
 MNIST_TRAINING = {"partition": "dirichlet:0.5", "rounds": 50, "learning_rate": 0.1, "eval_every": 2}
@@ -171,10 +177,11 @@ def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) 
         task, text = Task(run, run.federation, last.federation, rows, Request(rows=rows), Forgetting()), ""
     else:
         task, text = task_for(run, Request(**request(run, kind)), Forgetting())
-    orders = references.retrains(run.retraining(), task.after, RETRAINS + ("retrain" in wanted))
+    count = RETRAINS[kind]
+    orders = references.retrains(run.retraining(), task.after, count + ("retrain" in wanted))
     trained = references.obtain(orders, run)
-    retrained = [reference.model.on(task.after, task.rows) for reference in trained[:RETRAINS]]
-    own = pd.DataFrame([figures(one.model, task, retrained) for one in trained[:RETRAINS]], dtype=float)
+    retrained = [reference.model.on(task.after, task.rows) for reference in trained[:count]]
+    own = pd.DataFrame([figures(one.model, task, retrained) for one in trained[:count]], dtype=float)
     shared = {
         "rows": len(task.rows),
         **own.drop(columns="distance").mean().add_prefix("retrained_"),
@@ -221,7 +228,7 @@ def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) 
         if method in ("none", "realign", "retrain", "overdone"):
             shadows = SHADOWS.get(name, 0) if kind in JUDGED else 0
             forgot = recorded(task, text, method, unlearned, wall)
-            found = tffu.audit(forgot, original=run, retrains=RETRAINS, shadows=shadows).summary()
+            found = tffu.audit(forgot, original=run, retrains=count, shadows=shadows).summary()
             record |= {"verdict": found["verdict"], "told_apart": found["told_apart"]}
         yield record | shared
 
@@ -238,7 +245,7 @@ def main() -> None:
     parser.add_argument("--work", type=Path, help="a folder for runs and reference models")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "results" / "unlearning.csv")
     parser.add_argument("--data", nargs="+", choices=SEEDS, default=list(SEEDS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=MORE_SEEDS["watch", "twenty"])
+    parser.add_argument("--seeds", nargs="+", type=int, default=sorted(set().union(*OTHER_SEEDS.values())))
     parser.add_argument("--requests", nargs="+", choices=KINDS, default=KINDS)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
     given = parser.parse_args()
@@ -246,7 +253,7 @@ def main() -> None:
     done = {tuple(record[key] for key in KEY) for record in records}
     for seed, name, kind in itertools.product(given.seeds, given.data, given.requests) if given.work else ():
         wanted = [own for own in given.methods if applies(kind, own) and (name, seed, kind, own) not in done]
-        if wanted and seed in MORE_SEEDS.get((name, kind), SEEDS[name]):
+        if wanted and seed in OTHER_SEEDS.get((name, kind), SEEDS[name]):
             case = {"data": name, "seed": seed, "request": kind}
             records += [case | record for record in measure(given.work, name, seed, kind, wanted)]
             with staged(given.out, replace=True) as draft:
