@@ -31,7 +31,7 @@ class Aim(NamedTuple):
     start: Model  # the same after the edits that need no training
     targets: np.ndarray  # probabilities, for each of the task's rows
     overturned: np.ndarray  # the rows for which `start` predicts another class
-    cut_out: bool  # whether the edit alone took most rows' labels away, as it does a trigger's
+    cut_out: bool  # whether `start` already denies most rows their label, as after cutting out a trigger
     moments: list[np.ndarray]  # of the rows that should not be disturbed
     transfers: int
 
