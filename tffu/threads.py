@@ -24,7 +24,7 @@ def _pool(workers: int) -> ThreadPoolExecutor:
 
 def side_by_side(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """`function` of each item, in order, on the caller's TensorFlow device."""
-    if len(items) < 2 or not _has_help():
+    if len(items) < 2 or not _has_help() or not tf.executing_eagerly():  # one thread builds a graph
         return [function(item) for item in items]
     device = current_device()
 

@@ -28,7 +28,6 @@ Round = Callable[[State, Work | scheduler.PerClient, scheduler.Cohort, tf.Tensor
 CLIENT_SPEC = fedavg.Client(SHARE_SPEC, tf.TensorSpec([]))
 
 
-@functools.lru_cache(64)
 def fedavg_round(algorithm: FedAvg, work_type: WorkType, keep_reports: bool) -> Round:
     specs = (algorithm.network.specs, work_type.specs(), CLIENT_SPEC)
     report = tf.function(algorithm.client_update, specs, autograph=False)

@@ -10,7 +10,7 @@ import pandas as pd
 import tensorflow as tf
 
 from tffu.data import Federation
-from tffu.engines import direct
+from tffu.engines import direct, staging
 from tffu.engines.scheduler import Cohort, PerClient
 from tffu.engines.settings import engine_of, row_weights
 from tffu.federated import batches, rules
@@ -108,6 +108,20 @@ def _overlaid(work: Work, table: Mapping[str, Any], hyper: Mapping[str, Any]) ->
     return Work(as_tensors({**work.table, **table}), work.batches, as_tensors({**work.hyper, **hyper}))
 
 
+@functools.lru_cache(64)
+def _round(
+    engine: str, algorithm: FedAvg, work_type: WorkType, keep_reports: bool, aggregator: Any
+) -> direct.Round:
+    if engine == "tff":
+        from tffu.engines import tff_fedavg
+
+        round_ = tff_fedavg.fedavg_round(algorithm, work_type, keep_reports, aggregator)
+    else:
+        round_ = direct.fedavg_round(algorithm, work_type, keep_reports)
+    only_sums = not keep_reports and aggregator is None and not work_type.apart
+    return staging.staged(round_, work_type) if only_sums and algorithm.network.xla else round_
+
+
 def horizontal(
     settings: Training,
     federation: Federation,
@@ -137,28 +151,27 @@ def horizontal(
         network.specs[at].shape.num_elements() * network.specs[at].dtype.size
         for at in shared_indices(network)
     )
-    engine: Callable[..., direct.Round] = direct.fedavg_round
-    if engine_of(settings) == "tff":
-        from tffu.engines import tff_fedavg
-
-        engine = functools.partial(tff_fedavg.fedavg_round, aggregator=settings.aggregator)
+    engine, round_ = engine_of(settings), None
 
     def initialize(weights: Weights) -> direct.State:
-        aggregator = (
-            () if settings.aggregator is None else tff_fedavg.first_state(network, settings.aggregator)
-        )
-        return direct.State(algorithm.initialize(weights), aggregator)
+        if settings.aggregator is None:
+            return direct.State(algorithm.initialize(weights))
+        from tffu.engines.tff_fedavg import first_state
+
+        return direct.State(algorithm.initialize(weights), first_state(network, settings.aggregator))
 
     def next_(state: direct.State, number: int, **changed: float) -> tuple[direct.State, dict[str, Any]]:
+        nonlocal round_
         if (dealt := deal(number)) is None:
             return state, {"train_loss": None, "clients": 0, "bytes": 0}
         plan = dealt.plan
         work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper, **changed}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
-        work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
+        if round_ is None:
+            work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
+            round_ = _round(engine, algorithm, work_type, settings.keep_history, settings.aggregator)
         rate = tf.constant(settings.server_learning_rate * min(1, (int(state.server.updates) + 1) / warm_up))
-        round_ = engine(algorithm, work_type, settings.keep_history)
         outcome = round_(
             state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate
         )

@@ -18,8 +18,6 @@ class Clients(NamedTuple):
         return [scheduler.member(value, client) for client in range(self.size)]
 
     def map(self, function: Callable[[Any], Any], value: Any) -> PerClient:
-        if not tf.executing_eagerly():  # a graph is built on one thread
-            return PerClient([function(own) for own in self.each(value)])
         return PerClient(scheduler.map_clients(function, value, self.size))
 
 

@@ -7,7 +7,7 @@ for everyone. So broadcasting and zipping cost nothing.
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -17,9 +17,7 @@ from tffu.models.stateless import call_flat
 from tffu.threads import side_by_side
 
 # Fixed, not the number of cores, so that sums round alike on every machine.
-_MAX_BLOCKS = 16
-# A call from Python costs about as much as this many of the cheapest training steps.
-_STEPS_PER_CALL = 200
+BLOCKS = 16
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -29,6 +27,13 @@ class PerClient:
     values: Any
 
 
+class Blocks(NamedTuple):
+    """An order of the clients, and spans of it with similar costs, the dearest first."""
+
+    order: Any  # padded, so that XLA meets few shapes
+    spans: Any  # [BLOCKS, 2]; with few clients, the last are empty
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Cohort:
     """Clients' values as a nest of arrays whose first axis is the client, to be run in blocks."""
@@ -36,6 +41,7 @@ class Cohort:
     values: Any
     steps: np.ndarray  # each client's cost
     xla: bool = False  # whether XLA can compile what is mapped over them
+    blocks: Blocks | None = None  # in a graph, where they are tensors, as the values are
 
     def __len__(self) -> int:
         return len(self.steps)
@@ -58,9 +64,8 @@ def member(value: Any, client: int) -> Any:
 
 def is_stacked(value: Any) -> bool:
     """Whether all that differs between the clients is held in arrays, as `Summed` needs."""
-    return all(
-        isinstance(leaf.values, np.ndarray) for leaf in tf.nest.flatten(value) if isinstance(leaf, PerClient)
-    )
+    varying = [leaf.values for leaf in tf.nest.flatten(value) if isinstance(leaf, PerClient)]
+    return all(isinstance(values, np.ndarray | tf.Tensor) for values in varying)
 
 
 def map_clients(function: Callable[[Any], Any], value: Any, count: int) -> list[Any]:
@@ -71,16 +76,14 @@ def add(values: Sequence[Any]) -> Any:
     return tf.nest.map_structure(lambda *parts: tf.add_n(parts), *values)
 
 
-def _blocks(cohort: Cohort) -> tuple[np.ndarray, list[tuple[int, int]]]:
-    """An order of the clients, and spans of it with similar costs, the dearest first."""
-    worth = 2 * max(1, int(cohort.steps.sum()) // (2 * _STEPS_PER_CALL)) if cohort.xla else _MAX_BLOCKS
-    count = min(len(cohort), worth, _MAX_BLOCKS)
+def blocks_of(cohort: Cohort) -> Blocks:
     by_cost = np.argsort(-cohort.steps, kind="stable")
     # Dealt forth and back, which evens the blocks out.
-    turn, seat = np.divmod(np.arange(len(cohort)), count)
-    block = np.where(turn % 2, count - 1 - seat, seat)
-    ends = np.cumsum(np.bincount(block))
-    return by_cost[np.argsort(block, kind="stable")], list(zip([0, *ends[:-1]], ends))
+    turn, seat = np.divmod(np.arange(len(cohort)), BLOCKS)
+    block = np.where(turn % 2, BLOCKS - 1 - seat, seat)
+    order, ends = np.zeros(padded(len(cohort)), np.int32), np.bincount(block, minlength=BLOCKS).cumsum()
+    order[: len(cohort)] = by_cost[np.argsort(block, kind="stable")]
+    return Blocks(order, np.array([[0, *ends[:-1]], ends], np.int32).T)
 
 
 class Summed:
@@ -94,16 +97,16 @@ class Summed:
         self._compiled: dict[Any, tuple[Callable[..., Any], Any]] = {}
 
     def __call__(self, value: Any, cohort: Cohort) -> Any:
-        order, spans = _blocks(cohort)
-        order = np.resize(order, padded(len(order)))
+        order, spans = cohort.blocks or blocks_of(cohort)
+        spans = tf.unstack(spans if cohort.blocks else spans[: len(cohort)])
         leaves = tf.nest.flatten(value)
         stacked = tuple(isinstance(leaf, PerClient) for leaf in leaves)
-        tensors = [tf.constant(leaf.values[order]) if own else leaf for leaf, own in zip(leaves, stacked)]
+        tensors = [tf.gather(leaf.values, order) if own else leaf for leaf, own in zip(leaves, stacked)]
         key = (stacked, cohort.xla)
         if key not in self._compiled:
             self._compiled[key] = self._compile(value, stacked, cohort.xla)
         block, result = self._compiled[key]
-        totals = side_by_side(lambda span: call_flat(block, [tf.constant(span, tf.int32), *tensors]), spans)
+        totals = side_by_side(lambda span: call_flat(block, [span, *tensors]), spans)
         return tf.nest.pack_sequence_as(result, [tf.raw_ops.AddN(inputs=parts) for parts in zip(*totals)])
 
     def _compile(self, value: Any, stacked: tuple[bool, ...], xla: bool) -> Any:

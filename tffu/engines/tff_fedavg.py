@@ -1,6 +1,5 @@
 """A FedAvg round as a TFF iterative process."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -91,7 +90,6 @@ def _nothing() -> Any:
     return tff.federated_value((), tff.SERVER)
 
 
-@functools.lru_cache(64)
 def fedavg_round(algorithm: FedAvg, work_type: WorkType, keep_reports: bool, aggregator: Any = None) -> Round:
     process = fedavg_process(algorithm, work_type, aggregator, keep_reports)
 

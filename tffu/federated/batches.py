@@ -42,7 +42,8 @@ def shuffler(
         passes = _mix(np.repeat(streams, epochs), np.tile(np.arange(epochs), len(rows)))
         keys = by_pass | (_mix(np.repeat(passes, sizes), position) >> np.uint64(24))
         batches = np.full(padded(int(steps.sum())) * batch_size, -1, np.int32)
-        batches[places] = every[np.argsort(keys)]
+        # NumPy sorts 16-bit digits by radix, which is faster than comparing whole keys.
+        batches[places] = every[np.lexsort(keys.astype("<u8").view("<u2").reshape(-1, 4).T)]
         return Plan(batches.reshape(-1, batch_size), *shares, streams.view(np.int64))
 
     return plan

@@ -17,6 +17,7 @@ from keras.src import backend
 from keras.src.engine import base_layer_v1, training_v1
 from keras.src.saving.serialization_lib import SafeModeScope
 from keras.src.utils import version_utils
+from tensorflow.python.eager import context
 
 _tracing = threading.RLock()
 _thread = threading.local()
@@ -125,6 +126,25 @@ def restore_classes() -> None:
 def call_flat(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
     """Call a concrete function without binding its arguments, which costs more than a small round."""
     return function._call_flat(list(tensors), function.captured_inputs)
+
+
+def call_unoptimized(function: Any, tensors: Sequence[tf.Tensor]) -> Any:
+    """`call_flat` without Grappler, which takes a fifth of a second over code that XLA optimises anyway."""
+    eager = context.context()
+    usual, eager.function_call_options = eager.function_call_options, _without_grappler()
+    try:
+        return call_flat(function, tensors)
+    finally:
+        eager.function_call_options = usual
+
+
+@functools.cache
+def _without_grappler() -> Any:
+    config = tf.compat.v1.ConfigProto.FromString(
+        context.context().function_call_options.config_proto_serialized
+    )
+    config.graph_options.rewrite_options.disable_meta_optimizer = True
+    return context.FunctionCallOptions(config_proto=config)
 
 
 def layers_of(model: tf.keras.Model) -> list[tf.keras.layers.Layer]:
