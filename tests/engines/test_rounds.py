@@ -55,6 +55,7 @@ def by_hand(run, rounds, proximal=0.0, row_weight=None):
     [
         {},
         {"local_epochs": 2, "clients_per_round": 2},
+        {"clients": 21, "partition": "iid", "client_dropout": 0.3, "batch_size": 4},
         {"proximal": 0.5},
         *({"server_optimizer": name} for name in ("momentum", "adam", "yogi")),
     ],

@@ -6,6 +6,8 @@ from keras import layers
 from tffu.errors import InputError
 from tffu.models import builtin, kernels
 from tffu.models.blueprint import blueprint
+from tffu.models.kernels import dropout
+from tffu.models.network import Network
 
 
 def branching():
@@ -104,3 +106,36 @@ def test_prediction_refuses_rows_that_a_reshape_would_take_for_others():
     assert network.predict(weights, np.zeros((3, 4))).shape == (3, 2)
     with pytest.raises(InputError, match=r"shape \(4,\), not \(8,\)"):
         network.predict(weights, np.zeros((3, 8)))
+
+
+@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
+def test_dropout_keeps_values_independently_and_at_its_rate(rate):
+    def kept(seed):
+        output = dropout.drop(tf.ones([201, 40, 50]), rate, tf.constant([seed, 0], tf.int64)).numpy()
+        assert np.unique(output) == pytest.approx([0, 1 / (1 - rate)])
+        return ((output > 0).reshape(201, -1) - (1 - rate)) / np.sqrt(rate * (1 - rate))
+
+    one, other = kept(0), kept(1)
+    down, across = one[1:] * one[:-1], one[:, 1:] * one[:, :-1]
+    for standard in (one, one * other, down, across, down[:, 1:] * down[:, :-1]):
+        assert abs(standard.mean()) < 4 / np.sqrt(standard.size)
+    overlaps = (one @ one.T)[np.triu_indices(201, 1)] / np.sqrt(2000)
+    assert overlaps.std() == pytest.approx(1, abs=0.03), "no two rows are more alike than by chance"
+
+
+def test_wide_dropout_acts_in_training_alone_and_each_layer_draws_its_own():
+    model = stack((600, 1), layers.Dropout(0.5), layers.Dropout(0.5), layers.MaxPool1D(1), layers.Flatten())
+    network = Network(model, None, (600, 1), 600)
+
+    @tf.function
+    def output_and_gradient(seed):
+        x = tf.ones([11, 600, 1])
+        output = network((), x, seed).logits
+        return output, tf.gradients(output, x)[0][..., 0]
+
+    seed = tf.constant([3, 0], tf.int64)
+    output, gradient = output_and_gradient(seed)
+    assert np.mean(output > 0) == pytest.approx(0.25, abs=0.02)
+    assert np.array_equal(output, gradient) and np.array_equal(output, output_and_gradient(seed)[0])
+    assert not np.array_equal(output, output_and_gradient(seed + 1)[0])
+    assert (network.predict((), np.ones((2, 600, 1))) == 1).all()

@@ -98,6 +98,12 @@ def seeded(model: tf.keras.Model, seed: tf.Tensor) -> Iterator[None]:
                 vars(layer)["_random_generator"] = original
 
 
+def next_seed(layer: tf.keras.layers.Layer) -> tf.Tensor | None:
+    """The seed of a random layer's next draw, inside `seeded`."""
+    generator = layer._random_generator
+    return generator.make_seed_for_stateless_op() if isinstance(generator, _SeededGenerator) else None
+
+
 @contextlib.contextmanager
 def seeded_initializers(seed: int) -> Iterator[None]:
     """Make the weights of models built here follow `seed`, leaving the process's seeds alone."""

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-_FEW_ROWS, _ROWS = 8, 32  # XLA compiles for each size of batch, so sizes are rounded up to multiples
+from tffu.models.kernels.compiling import compiled, spare_rows
+
 Gates = Sequence[tf.Tensor]  # input, forget, candidate and output, as in Keras
 
 
@@ -15,8 +16,7 @@ def fused(
     if mask is not None or initial_state is not None or not tf.is_tensor(inputs) or None in inputs.shape[1:]:
         return stock(inputs, mask=mask, training=training, initial_state=initial_state)
     (_, steps, width), rows = inputs.shape, tf.shape(inputs)[0]
-    spare = -rows % tf.where(rows > _FEW_ROWS, _ROWS, _FEW_ROWS)
-    by_time = tf.transpose(tf.pad(inputs, [[0, spare], [0, 0], [0, 0]]), [1, 0, 2])
+    by_time = tf.transpose(tf.pad(inputs, [[0, spare_rows(rows)], [0, 0], [0, 0]]), [1, 0, 2])
     flat = tf.reshape(tf.reverse(by_time, [0]) if layer.go_backwards else by_time, [-1, width])
     weights = layer.cell.kernel, layer.cell.recurrent_kernel, layer.cell.bias
     kernels, recurrent, biases = (tf.split(own, 4, axis=-1) for own in weights)
@@ -40,13 +40,7 @@ def _recur(*tensors: tf.Tensor) -> tuple[tf.Tensor, Callable[[tf.Tensor], list[t
     return hidden, gradient
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Each shape of layer needs its own trace, for which a plain call would log a warning."""
-    jitted = tf.function(function, jit_compile=True, autograph=False)
-    return lambda *arguments: jitted.get_concrete_function(*arguments)(*arguments)
-
-
-@_compiled
+@compiled
 def _forward(drives: Gates, recurrent: Gates) -> tuple[tf.Tensor, tf.Tensor, Gates]:
     def step(state: Any, now: Gates) -> Any:
         hidden, cell, _ = state
@@ -59,7 +53,7 @@ def _forward(drives: Gates, recurrent: Gates) -> tuple[tf.Tensor, tf.Tensor, Gat
     return tf.scan(step, tuple(drives), (zero, zero, (zero,) * 4))
 
 
-@_compiled
+@compiled
 def _backward(errors: tf.Tensor, cells: tf.Tensor, gates: Gates, recurrent: Gates) -> Gates:
     transposed, zero = [tf.transpose(kernel) for kernel in recurrent], tf.zeros_like(errors[0])
 

@@ -21,7 +21,7 @@ def suits(layer: Any, pool: Sequence[int], shape: tf.TensorShape) -> bool:
     steps = math.prod(layer.strides) * math.prod(pool)
     return (
         shape[-1] <= _MOST_CHANNELS
-        and (layer.filters <= _FEW_FILTERS or steps > 1)
+        and (layer.filters <= _FEW_FILTERS or steps > 1 or layer.rank == 1)
         and shape[1:].num_elements() * math.prod(_extent(layer, pool)) <= _MOST_VALUES * steps
     )
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras import activations, layers
 
 from tffu.models import stateless, xla
-from tffu.models.kernels import dense, lstm, patches, pooling, winograd
+from tffu.models.kernels import dense, dropout, lstm, patches, pooling, winograd
 
 _LARGEST_POOL = 16
 _stock = contextvars.ContextVar("stock_products", default=False)
@@ -30,6 +30,8 @@ def rearrange(model: tf.keras.Model) -> None:
             calls[layer] = functools.partial(lstm.fused, layer, layer.call)
         elif compiled and type(layer) is layers.Dense:
             calls[layer] = functools.partial(_dense, layer, layer.call)
+        elif not compiled and _is_plain_dropout(layer):
+            calls[layer] = functools.partial(_drop, layer, layer.call)
         elif _is_plain_pool(layer):
             source = _only_source(layer) if simple else None
             if source is not None and _is_plain_convolution(source) and _commutes_with_maximum(source):
@@ -63,6 +65,12 @@ def _convolve(layer: Any, pool: Sequence[int], inputs: tf.Tensor) -> tf.Tensor:
     return _finished(layer, pooling.pool(pool, outputs) if math.prod(pool) > 1 else outputs)
 
 
+def _drop(layer: Any, stock: Any, inputs: Any, training: Any = None) -> tf.Tensor:
+    free = training is True and not _stock.get() and isinstance(inputs, tf.Tensor)
+    seed = stateless.next_seed(layer) if free and dropout.suits(inputs.shape) else None
+    return stock(inputs, training=training) if seed is None else dropout.drop(inputs, layer.rate, seed)
+
+
 def _dense(layer: Any, stock: Any, inputs: tf.Tensor) -> tf.Tensor:
     if _stock.get() or None in inputs.shape[1:] or inputs.dtype != tf.float32:
         return stock(inputs)
@@ -89,6 +97,15 @@ def _is_plain_pool(layer: Any) -> bool:
         and layer.strides == layer.pool_size
         and math.prod(layer.pool_size) <= _LARGEST_POOL
         and (layer.data_format, layer.padding, layer.compute_dtype) == ("channels_last", "valid", "float32")
+    )
+
+
+def _is_plain_dropout(layer: Any) -> bool:
+    return (
+        type(layer) is layers.Dropout
+        and (layer.noise_shape, layer.compute_dtype) == (None, "float32")
+        and isinstance(layer.rate, float)
+        and 0 < layer.rate < 1
     )
 
 
