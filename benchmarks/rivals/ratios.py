@@ -1,6 +1,7 @@
 """tffu's leads over the rivals, beside the project's targets."""
 
 import pandas as pd
+from workloads import WORKLOADS
 
 OURS, RIVALS = "tffu-tff", ["stock-tff", "flower", "pfl", "bare-torch"]
 MAIN_WORKLOADS = ["adult-10", "adult-500", "hapt", "mnist"]
@@ -11,7 +12,7 @@ COMPARISONS: dict[str, tuple[str, list[str], dict[str, float]]] = {
     "round, Flower or pfl": (
         "round_seconds",
         ["flower", "pfl"],
-        {"adult-10": 10, "adult-500": 10, "hapt": 2.5, "mnist": 2, "lstm": 2, "own-model": 2, "unequal": 2},
+        dict.fromkeys(WORKLOADS, 2.0) | {"adult-10": 10, "adult-500": 10, "hapt": 2.5},
     ),
     "round, stock TFF": (
         "round_seconds",

@@ -7,9 +7,9 @@ from job import BATCH_SIZE, SEED, Job, Laps, Rows
 
 
 def main(job: Job) -> None:
+    import own_model
     import tensorflow as tf
     import tensorflow_federated as tff
-    from own_model import conv_lstm, wide_cnn
 
     from tffu.models.builtin import BUILDERS
 
@@ -25,7 +25,7 @@ def main(job: Job) -> None:
         max_concurrent_computation_calls=job.settings["concurrent_calls"]
     )
     datasets, dimensions = [batches(rows) for rows in job.clients()], job.dimensions()
-    build = {**BUILDERS, "own_model:conv_lstm": conv_lstm, "own_model:wide_cnn": wide_cnn}[job.model]
+    build = BUILDERS.get(job.model) or getattr(own_model, job.model.removeprefix("own_model:"))
     tf.keras.utils.set_random_seed(SEED)
     process = tff.learning.algorithms.build_weighted_fed_avg(
         lambda: tff.learning.models.from_keras_model(

@@ -23,6 +23,15 @@ class LastState(nn.LSTM):
         return super().forward(x.squeeze(2).permute(2, 0, 1))[0][-1]
 
 
+class Residual(nn.Sequential):
+    def __init__(self, width: int) -> None:
+        hidden = nn.LayerNorm(width, 1e-3), nn.Linear(width, width), nn.GELU()
+        super().__init__(*hidden, nn.Dropout(0.1), nn.Linear(width, width))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
+
+
 def _layers(name: str, inputs: int, classes: int) -> list[nn.Module]:
     if name == "mlp":
         return [nn.Linear(inputs, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, classes)]
@@ -46,6 +55,9 @@ def _layers(name: str, inputs: int, classes: int) -> list[nn.Module]:
         ]
     if name == "own_model:conv_lstm":
         return [nn.Conv2d(inputs, 32, (1, 5), (1, 4)), nn.ReLU(), LastState(32, 64), nn.Linear(64, classes)]
+    if name == "own_model:residual_mlp":
+        head = nn.LayerNorm(128, 1e-3), nn.Linear(128, classes)
+        return [nn.Linear(inputs, 128), Residual(128), Residual(128), *head]
     raise ValueError(f"No PyTorch version of {name}.")
 
 
@@ -56,7 +68,7 @@ def _initialise_like_keras(model: nn.Module) -> None:
             nn.init.zeros_(parameter)
         elif "weight_hh" in name:
             nn.init.orthogonal_(parameter)
-        else:
+        elif parameter.dim() > 1:
             nn.init.xavier_uniform_(parameter)
         if "bias_ih" in name:
             nn.init.ones_(parameter.data.chunk(4)[1])  # the forget gate

@@ -37,8 +37,9 @@ WORKLOADS = {
     "hapt": Workload("hapt", "har-cnn", 30),
     "mnist": Workload("mnist", "lenet5", 10, "iid"),
     "lstm": Workload("hapt", "own_model:conv_lstm", 30),
+    "dropout": Workload("hapt", "own_model:wide_cnn", 30),
     # tffu is not tuned on these two: they check that its speed carries over.
-    "own-model": Workload("hapt", "own_model:wide_cnn", 30),
+    "own-model": Workload("adult", "own_model:residual_mlp", 20, "iid"),
     "unequal": Workload("adult", "mlp", 50, "dirichlet:0.1"),
 }
 
