@@ -139,3 +139,16 @@ def test_wide_dropout_acts_in_training_alone_and_each_layer_draws_its_own():
     assert np.array_equal(output, gradient) and np.array_equal(output, output_and_gradient(seed)[0])
     assert not np.array_equal(output, output_and_gradient(seed + 1)[0])
     assert (network.predict((), np.ones((2, 600, 1))) == 1).all()
+
+
+@pytest.mark.parametrize("shape", [(108,), (9, 12)])
+def test_layer_normalization_is_right_for_unequal_batches_side_by_side(shape):
+    model = stack(shape, layers.LayerNormalization(epsilon=0.1), layers.Flatten(), layers.Dense(2))
+    generator = np.random.default_rng(0)
+    model.set_weights([generator.normal(0, 0.5, w.shape) for w in model.get_weights()])
+    x = generator.normal(size=(2000, *shape)).astype(np.float32)
+    stock, network = model(x), Network(model, None, shape, 2)
+    traced = network.traced(lambda weights, x: network(weights, x).logits)
+    assert not any("FusedBatchNorm" in op.type for op in traced.graph.get_operations())
+    for _ in range(20):
+        np.testing.assert_allclose(network.predict(model.get_weights(), x), stock, atol=1e-4)

@@ -35,6 +35,7 @@ class Network:
         self, model: tf.keras.Model, rebuild: Callable[[], tf.keras.Model], shape: Sequence[int], classes: int
     ) -> None:
         self.keras, self.rebuild, self.shape, self.classes = model, rebuild, tuple(shape), classes
+        stateless.unfuse_layer_normalization(model)
         if not tf.config.list_physical_devices("GPU"):
             kernels.rearrange(model)
         self.xla = xla.suits(model)

@@ -122,6 +122,13 @@ def copy_of(model: tf.keras.Model) -> tf.keras.Model:
         return type(model).from_config(model.get_config())
 
 
+def unfuse_layer_normalization(model: tf.keras.Model) -> None:
+    """oneDNN's fused kernel keeps the batch's size in itself, so threads that share it corrupt memory."""
+    for layer in layers_of(model):
+        if isinstance(layer, tf.keras.layers.LayerNormalization):
+            vars(layer).update(_fused=False, _fused_can_be_used=lambda rank: False)
+
+
 def restore_classes() -> None:
     """Building a model inside a TFF computation rebases its classes on Keras 1's, which breaks all others."""
     for new, old in ((tf.keras.Model, training_v1.Model), (tf.keras.layers.Layer, base_layer_v1.Layer)):
