@@ -21,7 +21,7 @@ from ratios import MAIN_WORKLOADS, OURS, ratios
 from simulators import CORES, SIMULATORS
 from workloads import WORKLOADS
 
-PASSES, ENOUGH_SECONDS = 5, 20
+PASSES, ENOUGH_SECONDS = 3, 20
 SHOWN = [
     *("workload", "simulator", "round_seconds", "whole_seconds", "whole_is_extrapolated"),
     *("peak_mb", "accuracy", "share_of_peak", "cores_busy_before"),
