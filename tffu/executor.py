@@ -29,6 +29,7 @@ from tffu.runtime import configure, cores
 Job = Callable[[Any, Any], Any]
 HERE = Executing()
 SECONDS_TO_CONNECT = 10
+_THREAD_LIMITS = ("TFFU_THREADS", "TF_NUM_INTEROP_THREADS", "OMP_NUM_THREADS")
 
 
 class Outcome(NamedTuple):
@@ -162,7 +163,7 @@ class _Processes:
             if thread in self._by_thread:
                 return self._by_thread[thread]
             program = "import sys; sys.path[:] = sys.argv[1:]; from tffu.executor import serve; serve()"
-            share = dict.fromkeys(("TFFU_THREADS", "OMP_NUM_THREADS"), str(self._threads))
+            share = dict.fromkeys(_THREAD_LIMITS, str(self._threads))
             self._by_thread[thread] = process = subprocess.Popen(
                 [sys.executable, "-u", "-c", program, *sys.path, ""],
                 stdin=subprocess.PIPE,
@@ -222,8 +223,8 @@ _one_at_a_time = threading.Lock()  # Keras cannot build or trace on two threads
 def _answer_on_dask(common: bytes, at: int, item: bytes) -> bytes:
     from distributed import get_worker
 
-    configure()
     os.environ.setdefault("TFFU_THREADS", str(get_worker().state.nthreads))
+    configure()
     with _one_at_a_time:
         return _answer(common, at, item)
 

@@ -14,12 +14,13 @@ _INLINE_PRODUCTS = (
 def configure() -> None:
     """Set this process up for simulation. Call it before TensorFlow is imported for the full effect.
 
-    Turns oneDNN on, gives each operation one thread (clients run side by side instead), tunes XLA for small
-    matrices, quietens TensorFlow's start-up log and lets GPU memory grow on demand. Variables already set
-    are respected.
+    Turns oneDNN on, gives each operation one thread (clients run side by side instead) and all of them
+    `cores()`, tunes XLA for small matrices, quietens TensorFlow's start-up log and lets GPU memory grow on
+    demand. Variables already set are respected.
     """
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(cores()))
     os.environ.setdefault("XLA_FLAGS", _INLINE_PRODUCTS)
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")

@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from hypothesis import strategies as st
 from support import gap, table, waves
 
 import tffu
-from tffu.engines.horizontal import dealer
+from tffu.engines.fitting import fit
+from tffu.engines.horizontal import dealer, horizontal
 from tffu.errors import DivergedError
 from tffu.federated import batches
 
@@ -83,6 +85,17 @@ def test_the_seed_decides_the_run_on_any_engine_and_any_number_of_threads(monkey
     assert gap(first, weights(engine="direct", seed=1)) > 0.01
     monkeypatch.setenv("TFFU_THREADS", "1")
     assert gap(first, weights(engine=ENGINES[-1])) == 0
+
+
+def test_a_deal_may_name_other_hyperparameters_in_each_round():
+    run = tffu.train(table(), model="logistic", rounds=2, engine="direct")
+    usual = dealer(run.settings, run.federation)
+
+    def deal(number):
+        return usual(number)._replace(hyper={("a_first", "z_last")[number]: 7.0})
+
+    fitted = fit(run.settings, run.federation, algorithm=functools.partial(horizontal, deal=deal))
+    assert gap(fitted.model.weights, by_hand(run, 2)) < 1e-5
 
 
 def test_a_second_run_traces_nothing(monkeypatch):

@@ -29,10 +29,10 @@ def test_workers_get_shared_once_and_their_share_of_cores(monkeypatch):
     def job(seen, item):
         print("this must not disturb the pipe")
         seen.append(item)
-        return os.getpid(), len(seen), os.environ["TFFU_THREADS"]
+        return os.getpid(), len(seen), (os.environ["TFFU_THREADS"], os.environ["TF_NUM_INTEROP_THREADS"])
 
     found = executor.results(job, [], range(10), TWO)
-    assert {threads for _, _, threads in found} == {"3"}
+    assert {threads for _, _, threads in found} == {("3", "3")}
     for pid in {pid for pid, _, _ in found}:
         counts = [count for own, count, _ in found if own == pid]
         assert counts == list(range(1, len(counts) + 1))

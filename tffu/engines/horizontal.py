@@ -151,7 +151,8 @@ def horizontal(
         network.specs[at].shape.num_elements() * network.specs[at].dtype.size
         for at in shared_indices(network)
     )
-    engine, round_ = engine_of(settings), None
+    engine = engine_of(settings)
+    by_hyper: dict[tuple[str, ...], direct.Round] = {}  # a graph takes its hyperparameters by position
 
     def initialize(weights: Weights) -> direct.State:
         if settings.aggregator is None:
@@ -161,18 +162,17 @@ def horizontal(
         return direct.State(algorithm.initialize(weights), first_state(network, settings.aggregator))
 
     def next_(state: direct.State, number: int, **changed: float) -> tuple[direct.State, dict[str, Any]]:
-        nonlocal round_
         if (dealt := deal(number)) is None:
             return state, {"train_loss": None, "clients": 0, "bytes": 0}
         plan = dealt.plan
         work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper, **changed}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
-        if round_ is None:
+        if (names := tuple(work.hyper)) not in by_hyper:
             work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
-            round_ = _round(engine, algorithm, work_type, settings.keep_history, settings.aggregator)
+            by_hyper[names] = _round(engine, algorithm, work_type, settings.keep_history, settings.aggregator)
         rate = tf.constant(settings.server_learning_rate * min(1, (int(state.server.updates) + 1) / warm_up))
-        outcome = round_(
+        outcome = by_hyper[names](
             state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate
         )
         figures: dict[str, Any] = {

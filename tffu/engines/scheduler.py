@@ -97,8 +97,11 @@ class Summed:
         self._compiled: dict[Any, tuple[Callable[..., Any], Any]] = {}
 
     def __call__(self, value: Any, cohort: Cohort) -> Any:
-        order, spans = cohort.blocks or blocks_of(cohort)
-        spans = tf.unstack(spans if cohort.blocks else spans[: len(cohort)])
+        if cohort.blocks:
+            order, spans = cohort.blocks
+        else:
+            order, spans = blocks_of(cohort)
+            spans = spans[: len(cohort)]  # outside a graph, an empty block would cost a call
         leaves = tf.nest.flatten(value)
         stacked = tuple(isinstance(leaf, PerClient) for leaf in leaves)
         tensors = [tf.gather(leaf.values, order) if own else leaf for leaf, own in zip(leaves, stacked)]
@@ -106,7 +109,7 @@ class Summed:
         if key not in self._compiled:
             self._compiled[key] = self._compile(value, stacked, cohort.xla)
         block, result = self._compiled[key]
-        totals = side_by_side(lambda span: call_flat(block, [span, *tensors]), spans)
+        totals = side_by_side(lambda span: call_flat(block, [span, *tensors]), tf.unstack(spans))
         return tf.nest.pack_sequence_as(result, [tf.raw_ops.AddN(inputs=parts) for parts in zip(*totals)])
 
     def _compile(self, value: Any, stacked: tuple[bool, ...], xla: bool) -> Any:

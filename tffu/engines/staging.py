@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from tffu.engines.direct import Outcome, Round, State
 from tffu.engines.scheduler import BLOCKS, Blocks, Cohort, blocks_of
-from tffu.federated.local import Work, WorkType
+from tffu.federated.local import Work, WorkType, open_rows
 from tffu.models.stateless import call_unoptimized
 
 
@@ -19,13 +19,10 @@ def staged(round_: Round, work_type: WorkType) -> Round:
         def whole(state: State, work: Work, values: Any, blocks: Blocks, rate: tf.Tensor) -> Outcome:
             return round_(state, work, dataclasses.replace(cohort, values=values, blocks=blocks), rate)
 
-        def any_length(array: Any) -> tf.TensorSpec:
-            return tf.TensorSpec([None, *array.shape[1:]], array.dtype)
-
         return tf.function(whole, autograph=False).get_concrete_function(
             tf.nest.map_structure(tf.TensorSpec.from_tensor, state),
             work_type.specs(),
-            tf.nest.map_structure(any_length, cohort.values),
+            tf.nest.map_structure(open_rows, cohort.values),
             Blocks(tf.TensorSpec([None], tf.int32), tf.TensorSpec([BLOCKS, 2], tf.int32)),
             tf.TensorSpec([]),
         )

@@ -32,6 +32,10 @@ class Share(NamedTuple):
     seed: tf.Tensor
 
 
+def open_rows(array: Any) -> tf.TensorSpec:
+    return tf.TensorSpec([None, *array.shape[1:]], array.dtype)
+
+
 class WorkType(NamedTuple):
     """The type of some `Work`, hashable, with the numbers of rows and steps left open."""
 
@@ -42,9 +46,6 @@ class WorkType(NamedTuple):
 
     @classmethod
     def of(cls, work: Work) -> "WorkType":
-        def open_rows(tensor: tf.Tensor) -> tf.TensorSpec:
-            return tf.TensorSpec([None, *tensor.shape[1:]], tensor.dtype)
-
         table = tuple((name, open_rows(work.table[name])) for name in sorted(work.table))
         hyper = tuple(
             (name, tf.TensorSpec(value.shape, value.dtype)) for name, value in sorted(work.hyper.items())
