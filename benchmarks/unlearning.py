@@ -37,7 +37,7 @@ from tffu.workflows.forgetting import recorded, task_for  # noqa: E402
 
 # The methods were tuned on seeds below 15, and from 100 up.
 SEEDS = {"watch": range(20, 25), "hapt": range(20, 25), "mnist": range(20, 23)}
-JUDGED = ("class", "backdoor")  # these requests get an independent retraining and, on watch, shadows
+JUDGED = ("class", "backdoor")  # these requests get an independent retraining
 OTHER_SEEDS: dict[tuple[str, str], Sequence[int]] = {
     # The seeds of watch differ by 4 points after twenty requests, so five cannot show a margin of 2.
     ("watch", "twenty"): range(20, 40),
@@ -50,7 +50,7 @@ METHODS = (
     *("federaser", "not", "retrain", "overdone"),
 )
 # A judged request gets the audit's default references; the others save time.
-RETRAINS, SHADOWS = dict.fromkeys(KINDS, 2) | dict.fromkeys(JUDGED, Auditing.retrains), {"watch": 4}
+RETRAINS = dict.fromkeys(KINDS, 2) | dict.fromkeys(JUDGED, Auditing.retrains)
 MNIST_ROWS = 12_000
 # With a fifth of the rows, the default 20 rounds neither level off nor learn the backdoor.
 MNIST_TRAINING = {"partition": "dirichlet:0.5", "rounds": 50, "learning_rate": 0.1, "eval_every": 2}
@@ -226,7 +226,7 @@ def measure(work: Path, name: str, seed: int, kind: str, wanted: Sequence[str]) 
             "transfers": unlearned.transfers + task.audience,
         }
         if method in ("none", "realign", "retrain", "overdone"):
-            shadows = SHADOWS.get(name, 0) if kind in JUDGED else 0
+            shadows = None if name == "watch" else 0
             forgot = recorded(task, text, method, unlearned, wall)
             found = tffu.audit(forgot, original=run, retrains=count, shadows=shadows).summary()
             record |= {"verdict": found["verdict"], "told_apart": found["told_apart"]}

@@ -41,7 +41,7 @@ def test_the_controls_get_their_verdicts(poisoned, trainings):
 
     untouched, retrained = audited(method="none"), audited(method="retrain", seed=5)
     assert (untouched.verdict, retrained.verdict) == ("not-forgotten", "forgotten")
-    assert len(trainings) == 3 + 4  # shared between the methods
+    assert len(trainings) == 3  # shared between the methods
     figures = json.loads(json.dumps(retrained.summary(), allow_nan=False))
     assert figures["original"]["backdoor_success"] > 0.8 > 0.2 > figures["retrained"]["backdoor_success"]
     assert figures["share_closed"] > 0.9 and untouched.summary()["share_closed"] == 0
@@ -59,14 +59,31 @@ def test_rows_that_leave_no_trace_are_inconclusive_unless_harmed():
         assert tffu.audit(tffu.forget(run, client="site3", fraction=0.3, method=method)).verdict == verdict
 
 
-def test_the_attacks_catch_a_model_that_memorised():
+@pytest.mark.parametrize("shadows", [None, 2])
+def test_the_attacks_catch_a_model_that_memorised(shadows):
     generator = np.random.default_rng(0)
     noise = (generator.normal(size=(900, 200)), generator.integers(4, size=900))
     run = tffu.train(noise, clients=2, rounds=30, learning_rate=0.2, engine="direct")
-    figures = tffu.audit(tffu.forget(run, client=0, method="retrain"), **FEW).summary()
+    figures = tffu.audit(tffu.forget(run, client=0, method="retrain"), retrains=2, shadows=shadows).summary()
     assert figures["original"]["lira_auc_interval"][0] > 0.8 and figures["original"]["mia_accuracy"] > 0.8
     for name in ("lira_auc", "mia_accuracy"):
         assert figures["retrained"][name] == pytest.approx(0.5, abs=0.1)
+        assert figures["unlearned"][name] == pytest.approx(0.5, abs=0.1)
+
+
+def test_a_class_that_is_only_silenced_gets_shadows_and_is_caught():
+    def silenced(task):
+        *body, bias = task.model.weights
+        return task.model.with_weights([*body, bias - [20, 0, 0, 0]])
+
+    generator = np.random.default_rng(0)
+    noise = (generator.normal(size=(1200, 200)), generator.integers(4, size=1200))
+    run = tffu.train(noise, clients=2, rounds=30, learning_rate=0.2, engine="direct")
+    hidden = tffu.forget(run, class_=0, method=silenced)
+    found = tffu.audit(hidden).summary()
+    assert (found["verdict"], found["shadows"]) == ("not-forgotten", 2)
+    assert found["unlearned"]["forget_accuracy"] == 0 and "per-record attack" in found["reason"]
+    assert "lira_auc" not in tffu.audit(hidden, shadows=0).summary()["unlearned"]
 
 
 def test_references_and_results_are_kept_with_their_runs(tmp_path, trainings):
@@ -94,7 +111,7 @@ def test_an_audit_in_memory_is_saved_with_its_run(tmp_path):
     run = tffu.forget(tffu.train(table(), **QUICK), client="site1", method="none")
     audit = tffu.audit(run, retrains=2, shadows=0)
     assert audit_of(tffu.open_run(run.save(tmp_path / "run").path)) == audit.summary()
-    assert audit.verdict in str(audit) and "lira_auc" not in audit.summary()["unlearned"]
+    assert audit.verdict in str(audit)
 
 
 def test_erased_rows_cannot_be_examined(tmp_path):

@@ -1,3 +1,5 @@
+import statistics
+
 import numpy as np
 import pytest
 from scipy.spatial.distance import jensenshannon
@@ -71,9 +73,20 @@ def test_shadows_see_through_rows_that_are_merely_easy(shadows):
     for lead, expected in ((3, 0.96), (0, 0.5)):
         confidence = ease + lead * member + generator.normal(size=4000)
         assert roc_auc_score(member, confidence) < 0.6
-        assert roc_auc_score(member, lira.scores(confidence, known, inside)) == pytest.approx(
+        assert roc_auc_score(member, lira.online_scores(confidence, known, inside)) == pytest.approx(
             expected, abs=0.03
         )
+
+
+def test_retrained_models_see_through_rows_that_are_merely_easy():
+    generator = np.random.default_rng(0)
+    ease, member = 10 * generator.normal(size=4000), np.arange(4000) < 2000
+    outside = ease + generator.normal(size=(3, 4000))
+    for lead in (2, 0):
+        confidence = ease + lead * member + generator.normal(size=4000)
+        expected = statistics.NormalDist().cdf(lead / np.sqrt(2 * (1 + 1 / 3)))
+        found = roc_auc_score(member, lira.offline_scores(confidence, outside))
+        assert found == pytest.approx(expected, abs=0.02)
 
 
 def test_a_pair_of_shadows_splits_the_rows():

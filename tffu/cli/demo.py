@@ -53,8 +53,8 @@ def demo(out: str | os.PathLike | None = None) -> Demo:
     original = tffu.train("watch", first, backdoor=CLIENT, progress=True)
     _announce(f"forget {first} --backdoored --out {second}")
     unlearned = tffu.forget(original, second, backdoored=True, progress=True)
-    _announce(f"audit {second} --retrains 2 --shadows 0")
-    audit = tffu.audit(unlearned, retrains=2, shadows=0, progress=True)
+    _announce(f"audit {second} --retrains 2")
+    audit = tffu.audit(unlearned, retrains=2, progress=True)
     _announce(f"report {second} --out {page}")
     return Demo(folder, original, unlearned, audit, tffu.report.write(unlearned, page))
 

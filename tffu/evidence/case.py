@@ -43,6 +43,12 @@ class Case:
         """Where a trace would show: the forgotten rows, or every training row if columns went."""
         return self.before.rows() if self.columns and not len(self.forgotten) else self.forgotten
 
+    @property
+    def lost_classes(self) -> bool:
+        """Whether most forgotten rows are of classes that retraining never sees, and so cannot rate."""
+        gone = ~np.isin(self.before.y[self.forgotten], self.before.y[self.after.rows()])
+        return bool(2 * gone.sum() > len(gone))
+
     def for_attacks(self) -> Federation:
         """`before`, with any backdoor in held-out rows too, so that its rows have non-members like them."""
         everyone = self.before.with_roles(np.full_like(self.before.role, Role.TRAIN))

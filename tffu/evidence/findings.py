@@ -46,6 +46,10 @@ class Seen(NamedTuple):
     def hits(self) -> np.ndarray:
         return self.probabilities.argmax(axis=-1) == self.y
 
+    @property
+    def confidences(self) -> np.ndarray:
+        return np.array([membership.confidence(own, self.y) for own in self.probabilities])
+
     def mean(self, values: np.ndarray) -> Measure:
         groups = resampling.groups_of(self.federation.dataset, self.rows)
         resampled = [resampling.resampled_means(own, groups) for own in values]
@@ -165,18 +169,29 @@ def _attacks(
         attack = paper_attack.trained(taught.probabilities[ORIGINAL], taught.y, lessons)
         accuracies = [paper_attack.accuracy(attack(own, seen.y), lineup) for own in seen.probabilities]
         measures["mia_accuracy"] = Measure(np.array(accuracies))
-    if shadows:
-        measures |= _per_record(seen, lineup, shadows)
+    if shadows or not case.lost_classes:
+        measures |= _per_record(_scores(seen, shadows), seen, lineup)
     members = int(lineup.member.sum())
     sizes = {"members": members, "non_members": len(lineup.rows) - members}
     return measures, {**sizes, "matched_by": lineup.matched_by}
 
 
-def _per_record(seen: Seen, lineup: membership.Lineup, shadows: Sequence[lira.Shadow]) -> dict[str, Measure]:
-    shadowed = _seen([shadow.model for shadow in shadows], seen.federation, seen.rows)
-    known = np.array([membership.confidence(own, seen.y) for own in shadowed.probabilities])
-    inside = np.array([shadow.trained_on[seen.rows] for shadow in shadows])
-    scores = [lira.scores(membership.confidence(own, seen.y), known, inside) for own in seen.probabilities]
+def _scores(seen: Seen, shadows: Sequence[lira.Shadow]) -> list[np.ndarray]:
+    """The per-record attack's score of each row, for each model."""
+    if shadows:
+        known = _seen([shadow.model for shadow in shadows], seen.federation, seen.rows).confidences
+        inside = np.array([shadow.trained_on[seen.rows] for shadow in shadows])
+        return [lira.online_scores(own, known, inside) for own in seen.confidences]
+    confidences = seen.confidences
+    retrained = range(len(confidences))[RETRAINED]
+    # A retrained model is held against the others. A lone one is exact, so any other would equal it.
+    return [
+        lira.offline_scores(own, confidences[[other for other in retrained if other != at] or [at]])
+        for at, own in enumerate(confidences)
+    ]
+
+
+def _per_record(scores: Sequence[np.ndarray], seen: Seen, lineup: membership.Lineup) -> dict[str, Measure]:
     groups = resampling.groups_of(seen.federation.dataset, seen.rows)
     weights = np.vstack([np.ones(len(groups)), resampling.draws(groups)[:, groups]]) * lineup.weight
     areas = np.array([membership.auc(own, lineup.member, weights) for own in scores])

@@ -1,7 +1,8 @@
 """A per-record attack: Carlini et al., "Membership inference attacks from first principles", 2022.
 
-Each row's confidence is taken as Gaussian, with one mean in the shadow federations that trained on it
-and another in those that did not. Shadows are few, so the variance is pooled over the rows.
+Each row's confidence is taken as Gaussian, with one mean in the federations that trained on it and another
+in those that did not. The online attack trains shadows for both. The offline one needs only the second,
+which an audit's retrained models give. The models are few, so the variance is pooled over the rows.
 """
 
 from typing import NamedTuple
@@ -32,7 +33,7 @@ def shadow_federation(federation: Federation, number: int) -> Federation:
     return federation.with_roles(role)
 
 
-def scores(confidence: np.ndarray, shadows: np.ndarray, inside: np.ndarray) -> np.ndarray:
+def online_scores(confidence: np.ndarray, shadows: np.ndarray, inside: np.ndarray) -> np.ndarray:
     """The log-likelihood ratio of being a member, up to a common factor.
 
     `shadows` holds the shadows' confidences and `inside` says who trained on what; both are [shadows, rows].
@@ -45,3 +46,8 @@ def scores(confidence: np.ndarray, shadows: np.ndarray, inside: np.ndarray) -> n
         trust = max(0.0, 1 - 4 * variance / count / shift.var())
     shift = np.maximum(trust * shift + (1 - trust) * shift.mean(), 1e-6)
     return shift * (confidence - (mean_in + mean_out) / 2)
+
+
+def offline_scores(confidence: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """The lead over models that trained on none of the rows. `outside` is [models, rows]."""
+    return confidence - outside.mean(axis=0)

@@ -16,6 +16,10 @@ class Auditing(Executing):
         None, "the run that had not yet forgotten (default: the one this was made from)", metavar="RUN"
     )
     retrains: int = option(3, "retrained models to compare with", parse=int, within=RETRAINS, metavar="K")
-    shadows: int = option(
-        4, "shadow federations for the per-record attack; 0 skips it", parse=int, within=SHADOWS
+    shadows: int | None = option(
+        None,
+        "shadow federations for the per-record attack, which otherwise uses the retrained models "
+        "(default: 2 if a whole class went, else 0)",
+        parse=int,
+        within=SHADOWS,
     )

@@ -114,8 +114,10 @@ def case_of(run: Run, original: Run) -> tuple[Case, bool]:
 
 def _orders(run: Run, original: Run, case: Case, auditing: Auditing) -> tuple[list[Order], list[Order]]:
     retrains = references.retrains(run.retraining(), case.after, auditing.retrains)
-    count = auditing.shadows if len(case.forgotten) else 0
-    shadows = references.shadows(original.retraining(), case.for_attacks(), count)
+    count = (2 if case.lost_classes else 0) if auditing.shadows is None else auditing.shadows
+    shadows = references.shadows(
+        original.retraining(), case.for_attacks(), count if len(case.forgotten) else 0
+    )
     if not run.privacy:
         return retrains, shadows
     from tffu.workflows.private_training import retrainer
