@@ -14,7 +14,7 @@ import tffu
 
 SEEDS, SHADOWS = range(60, 65), (0, 4)
 RESULTS = Path(__file__).with_name("results") / "attack.csv"
-# Default training leaks little, so the last three overfit a few rows on purpose.
+# Default training leaks little, so the last three overfit on purpose.
 CASES: dict[str, tuple[str, int | None, dict[str, Any]]] = {
     "watch": ("watch", None, {}),
     "adult": ("adult", None, {}),
