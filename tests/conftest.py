@@ -5,8 +5,6 @@ import pytest
 
 import tffu
 
-# Training magnifies rounding, so a seed gives the same model only on the same vector instructions.
-os.environ.setdefault("ONEDNN_MAX_CPU_ISA", "AVX2")
 tffu.configure()
 
 
