@@ -30,8 +30,12 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
-def test_a_step_is_the_sum_of_each_rows_own_clipped_gradient(name):
+# Seats of the last row in a batch of 64: the last that the narrow step reads, and two beyond it.
+PADDED = [(name, 64, seat) for name in ("dense", "shared layer") for seat in (39, 40, 63)]
+
+
+@pytest.mark.parametrize(("name", "width", "seat"), [*((name, 7, 4) for name in MODELS), *PADDED])
+def test_a_step_is_the_sum_of_each_rows_own_clipped_gradient(name, width, seat):
     shape, body = MODELS[name]
     x = flowing = tf.keras.Input(shape)
     for layer in [*body(), layers.Flatten(), layers.Dense(3)]:
@@ -49,7 +53,8 @@ def test_a_step_is_the_sum_of_each_rows_own_clipped_gradient(name):
 
     plan = blueprint(model, shape, 3)
     hyper = {"learning_rate": 1.0, "clip": clip, "deviation": 0.0, "expected": 4.0, "secret": np.int64(1)}
-    table, batches = {"x": rows, "y": labels}, np.array([[0, 1, 2, 3, 4, -1, -1]])
+    table, batches = {"x": rows, "y": labels}, np.full((1, width), -1)
+    batches[0, [0, 1, 2, 3, seat]] = range(5)
     moved, _ = train_locally(plan.network(shape, 3), dpsgd, plan.given, table, batches, hyper)
     step = np.concatenate([np.ravel(before - after) for before, after in zip(plan.given, moved)])
     np.testing.assert_allclose(step, np.minimum(1, clip / norms) @ gradients / 4, atol=1e-5)

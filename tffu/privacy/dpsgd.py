@@ -25,6 +25,7 @@ _ROW_WISE = (
     *(layers.MaxPool1D, layers.MaxPool2D, layers.AvgPool1D, layers.AvgPool2D, layers.Add, layers.Concatenate),
     *(layers.GlobalAvgPool1D, layers.GlobalAvgPool2D, layers.GlobalMaxPool1D, layers.GlobalMaxPool2D),
 )
+_MUCH_PADDED = range(32, 129)  # widths of a batch; for others, a second step is not worth compiling
 
 
 def poisson_plan(rows: Sequence[np.ndarray], rate: float, steps: int, entropy: Entropy) -> Plan:
@@ -47,11 +48,33 @@ def dpsgd(network: Network, weights: Weights, batch: Batch) -> Step:
     batch = batch._replace(
         mask=tf.where(batch.rows["y"] < 0, 0.0, batch.mask)
     )  # a class that the schema lacks
-    sums, losses = _in_one_pass(network, weights, batch) or _row_by_row(network, weights, batch)
+    sums, loss = _sparing_padding(network, weights, batch)
     noise = secret_noise([total.shape for total in sums], batch.seed, batch.hyper["secret"])
     deviation, expected = batch.hyper["deviation"], batch.hyper["expected"]
-    gradients = [(total + deviation * own) / expected for total, own in zip(sums, noise)]
-    return Step(gradients, weights, masked_mean(losses, batch.mask))
+    return Step([(total + deviation * own) / expected for total, own in zip(sums, noise)], weights, loss)
+
+
+def _sparing_padding(network: Network, weights: Weights, batch: Batch) -> tuple[list[tf.Tensor], tf.Tensor]:
+    """The sums of the clipped gradients, and the mean loss.
+
+    Under XLA, half of a small Poisson batch is padding. So a narrower step is compiled for those that fit it.
+    """
+
+    def of_first(count: int | None) -> tuple[list[tf.Tensor], tf.Tensor]:
+        rows = {name: column[:count] for name, column in batch.rows.items()}
+        own = batch._replace(rows=rows, mask=batch.mask[:count])
+        sums, losses = _in_one_pass(network, weights, own) or _row_by_row(network, weights, own)
+        # Flat, or XLA writes the new weights over them, in a loop that takes one number at a time.
+        return [tf.reshape(total, [-1]) for total in sums], masked_mean(losses, own.mask)
+
+    if (width := batch.mask.shape[0]) in _MUCH_PADDED:
+        narrow = 8 * round((width - 3 * width**0.5) / 8)
+        sums, loss = tf.cond(
+            tf.reduce_any(batch.mask[narrow:] > 0), lambda: of_first(None), lambda: of_first(narrow)
+        )
+    else:
+        sums, loss = of_first(None)
+    return [tf.reshape(total, network.specs[at].shape) for total, at in zip(sums, network.trainable)], loss
 
 
 def _factors(squares: Sequence[tf.Tensor], batch: Batch) -> tf.Tensor:
@@ -111,9 +134,7 @@ def _in_one_pass(
         tf.tensordot(factors, own, 1) if x is None else tf.transpose(x) @ (factors[:, None] * own)
         for x, own in parts
     ]
-    return [
-        tf.reshape(total, network.specs[index].shape) for total, index in zip(sums, network.trainable)
-    ], losses
+    return sums, losses
 
 
 def _keeps_rows_apart(layer: layers.Layer) -> bool:
