@@ -1,8 +1,9 @@
 """Process-wide TensorFlow settings. Nothing else in tffu changes them."""
 
-import contextlib
 import os
 import warnings
+
+from tffu.errors import InputError
 
 # XLA compiles matrix products into its loops, in tiles that fit AVX2's registers, instead of calling Eigen.
 _INLINE_PRODUCTS = (
@@ -29,6 +30,8 @@ def configure() -> None:
 
 def cores() -> int:
     """The cores that this process may use; TFFU_THREADS overrides it."""
-    with contextlib.suppress(KeyError):
-        return int(os.environ["TFFU_THREADS"])
+    if given := os.environ.get("TFFU_THREADS", "").strip():
+        if not given.isdecimal() or not int(given):
+            raise InputError(f"TFFU_THREADS must be a whole number from 1 up, not {given!r}.")
+        return int(given)
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

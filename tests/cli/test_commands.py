@@ -81,6 +81,13 @@ def test_bad_input_exits_2_with_its_cause_and_writes_nothing(here, capsys, comma
     assert os.listdir() == ["data.csv"]
 
 
+@pytest.mark.parametrize("threads", ["many", "0"])
+def test_a_bad_number_of_threads_is_named(here, capsys, monkeypatch, threads):
+    monkeypatch.setenv("TFFU_THREADS", threads)
+    assert main(["inspect", "data.csv"]) == 2
+    assert "TFFU_THREADS" in capsys.readouterr().err
+
+
 def test_help_loads_no_heavy_library():
     script = (
         "import contextlib, sys; from tffu.cli import main\n"
