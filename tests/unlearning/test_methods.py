@@ -1,6 +1,7 @@
 import dataclasses
 
 import numpy as np
+import pandas as pd
 import pytest
 import tensorflow as tf
 from keras import layers
@@ -10,8 +11,10 @@ from support import gap, waves
 import tffu
 from tffu.data import Role, backdoor
 from tffu.evidence.distance import share_closed
-from tffu.unlearning import Unlearned, edits, stand_in
+from tffu.options.forgetting import Forgetting, Request
+from tffu.unlearning import Unlearned, edits, stand_in, targets
 from tffu.unlearning.moments import probe_of
+from tffu.workflows.forgetting import task_for
 
 APPROXIMATE = ["realign", "kl", "finetune", "neggrad-plus", "projected-ascent", "federaser", "not"]
 
@@ -49,6 +52,17 @@ def test_the_default_forgets_a_person_who_moves_unlike_the_others():
     assert original["forget_accuracy"] > retrained["forget_accuracy"] + 0.3
     assert unlearned["forget_accuracy"] == pytest.approx(retrained["forget_accuracy"], abs=0.15)
     assert unlearned["test_accuracy"] > original["test_accuracy"] - 0.02
+
+
+def test_only_a_client_who_leaves_is_handicapped_by_what_they_taught(run):
+    requests = pd.DataFrame({"client": list("abd"), "fraction": [0.3, None, None]})
+    task, _ = task_for(run, Request(requests=requests), Forgetting())
+    client = np.array(task.before.clients)[task.before.client[task.rows]]
+    labels = np.eye(3)[task.before.y[task.rows]]
+    taught = np.where(client == "b", -0.2, np.arange(len(client)) % 2)  # d's 0 and 1 average out
+    found = targets._handicaps(task, stand_in.Votes(None, None, labels * taught[:, None]))
+    expected = 0.075 + 0.3 * taught[client == "d"].mean() * (client == "d")
+    np.testing.assert_allclose(found, labels * expected[:, None])
 
 
 def test_the_default_does_not_mark_out_rows_that_left_no_trace(run):

@@ -55,6 +55,11 @@ class Task:
         return np.isin(self.before.client, self.before.client[self.rows])
 
     @property
+    def leaving(self) -> np.ndarray:
+        """For each of `rows`, whether its client has no training row left."""
+        return ~np.isin(self.before.client[self.rows], self.after.client[self.after.rows()])
+
+    @property
     def gone(self) -> np.ndarray:
         """A mask of the classes that have no training row left."""
         return np.bincount(self.before.y[self.after.rows()], minlength=len(self.before.classes)) == 0

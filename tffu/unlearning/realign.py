@@ -115,11 +115,15 @@ def _descend(task: Task, aim: targets.Aim, anchors: np.ndarray, limit: int) -> t
 
 
 def _anchors(task: Task, taking_part: np.ndarray, count: int) -> np.ndarray:
-    """Up to `count` batches of remaining rows, each of a single client, padded with -1."""
+    """Up to `count` batches of remaining rows, each of a single client, padded with -1.
+
+    A client who leaves moves the model further, so twice the rows hold it.
+    """
+    size = _ANCHORS * (2 if task.leaving.any() else 1)
     held = {at: rows for at, rows in rows_by_client(task.after).items() if taking_part[rows[0]]}
     if not held:
         return np.full((1, _ANCHORS), -1)
-    plan = shuffled(list(held.values()), list(held), _ANCHORS, 1, task.seed, len(task.run.deletions))
+    plan = shuffled(list(held.values()), list(held), size, 1, task.seed, len(task.run.deletions))
     return plan.batches[sample(np.arange(plan.steps.sum()), count, task.generator())]
 
 

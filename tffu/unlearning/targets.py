@@ -8,9 +8,11 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from tffu.data import Role
+from tffu.models import metrics
 from tffu.models.model import Model
 from tffu.unlearning import edits, stand_in
 from tffu.unlearning.doubt import with_usual_doubt
@@ -23,6 +25,7 @@ _MOMENT_ROWS, _FEW_ROWS = 512, 128
 # In a target's logits: the model's own, the stand-in's without the rows, and what the rows taught it.
 _OWN, _WITHOUT, _TAUGHT = 0.63, 0.39, 0.48
 _HANDICAP = 0.075  # off the label's score, for what a row taught the model about itself
+_STRANGENESS = 0.3  # off it too, for each unit that a client who leaves taught the stand-in
 _KNEE, _NEVER = 6.0, -18.0  # log-probabilities
 
 
@@ -64,7 +67,8 @@ def aim(task: Task, taking_part: np.ndarray, alone: bool) -> Aim:
         votes = stand_in.vote(probe, bodies, start.weights, both, generator)
         usual = start.logits(x[remaining[:_FEW_ROWS]])
         slope = _slope(usual[:, ~gone], votes.remaining[:_FEW_ROWS, ~gone])
-        targets = special.softmax(np.where(gone, -np.inf, _corrected(logits, y[task.rows], votes, slope)), 1)
+        corrected = _corrected(logits, _handicaps(task, votes), votes, slope)
+        targets = special.softmax(np.where(gone, -np.inf, corrected), axis=1)
     overturned = task.rows[targets.argmax(axis=1) != logits.argmax(axis=1)]
     kept_label = (logits.argmax(axis=1) == y[task.rows])[~gone[y[task.rows]]]
     cut_out = bool(2 * kept_label.sum() < len(stray))
@@ -88,11 +92,22 @@ def _slope(logits: np.ndarray, scores: np.ndarray) -> float:
     return max(0, np.sum(floored * scores)) / (np.sum(scores**2) or 1)
 
 
-def _corrected(logits: np.ndarray, y: np.ndarray, votes: stand_in.Votes, slope: float) -> np.ndarray:
+def _handicaps(task: Task, votes: stand_in.Votes) -> np.ndarray:
+    """What comes off each row's score for its label, as [rows, classes].
+
+    A network that never saw a client errs on their rows more than the stand-in does, and the more so the
+    less they resemble the others. How much their rows taught the stand-in, on average, measures that.
+    """
+    y, client = task.before.y[task.rows], task.before.client[task.rows]
+    taught = pd.Series(metrics.true_class(votes.taught, y)).groupby(client).transform("mean").to_numpy()
+    handicap = _HANDICAP + _STRANGENESS * task.leaving * taught.clip(0)
+    return np.eye(votes.taught.shape[1])[y] * handicap[:, None]
+
+
+def _corrected(logits: np.ndarray, handicaps: np.ndarray, votes: stand_in.Votes, slope: float) -> np.ndarray:
     """The targets' logits. The model's are squashed, since a memorised row's can be of any size."""
     own = -_KNEE * np.log1p(-special.log_softmax(logits, axis=1) / _KNEE)
-    scores = _WITHOUT * votes.without - _TAUGHT * votes.taught - _HANDICAP * np.eye(logits.shape[1])[y]
-    return _OWN * own + slope * scores
+    return _OWN * own + slope * (_WITHOUT * votes.without - _TAUGHT * votes.taught - handicaps)
 
 
 def _favouring_rare(
