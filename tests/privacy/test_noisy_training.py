@@ -6,6 +6,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 from scipy import stats
+from support import gap
 
 import tffu
 from tffu.errors import InputError
@@ -80,6 +81,23 @@ def test_a_poisson_plan_deals_each_client_its_own_draws():
     assert [] in expected
     assert [batch[batch >= 0].tolist() for batch in plan.batches] == expected + [[]] * 4
     assert plan.first.tolist() == [0, 30]
+
+
+@pytest.mark.parametrize("engine", ["direct", "tff"])
+def test_a_round_with_a_wider_batch_than_the_first_trains_the_same(engine, patients, schema, monkeypatch):
+    if engine == "tff":
+        pytest.importorskip("tensorflow_federated")
+    options = {"privacy": "dpsgd", "epsilon": 1, "schema": schema, "noise_seed": 0, "batch_size": 32}
+    options |= {"clients": 2, "rounds": 3, "engine": engine}
+    usual, spares = tffu.train(patients(400), **options), iter([0, 16, 0])
+
+    def widened(*arguments):
+        plan = poisson_plan(*arguments)
+        return plan._replace(batches=np.pad(plan.batches, [[0, 0], [0, next(spares)]], constant_values=-1))
+
+    monkeypatch.setattr("tffu.privacy.dpsgd.poisson_plan", widened)
+    assert gap(tffu.train(patients(400), **options).model.weights, usual.model.weights) < 1e-5
+    assert not list(spares)
 
 
 def wide(shape, classes):

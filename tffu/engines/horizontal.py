@@ -152,7 +152,8 @@ def horizontal(
         for at in shared_indices(network)
     )
     engine = engine_of(settings)
-    by_hyper: dict[tuple[str, ...], direct.Round] = {}  # a graph takes its hyperparameters by position
+    # A graph takes its hyperparameters by position, and batches of one width. Poisson sampling varies that.
+    graphs: dict[tuple[tuple[str, ...], int], direct.Round] = {}
 
     def initialize(weights: Weights) -> direct.State:
         if settings.aggregator is None:
@@ -168,11 +169,11 @@ def horizontal(
         work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper, **changed}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
-        if (names := tuple(work.hyper)) not in by_hyper:
+        if (key := (tuple(work.hyper), plan.batches.shape[1])) not in graphs:
             work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
-            by_hyper[names] = _round(engine, algorithm, work_type, settings.keep_history, settings.aggregator)
+            graphs[key] = _round(engine, algorithm, work_type, settings.keep_history, settings.aggregator)
         rate = tf.constant(settings.server_learning_rate * min(1, (int(state.server.updates) + 1) / warm_up))
-        outcome = by_hyper[names](
+        outcome = graphs[key](
             state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate
         )
         figures: dict[str, Any] = {
