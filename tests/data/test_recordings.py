@@ -188,3 +188,16 @@ def test_no_sample_has_two_roles_or_two_clients(bouts, window, stride, partition
     if partition is None:
         pairs = dataset.rows[["client", "label"]]
         assert len(pairs.iloc[federation.rows()].drop_duplicates()) == len(pairs.drop_duplicates())
+
+
+@pytest.mark.parametrize("clock", ["iso", "german", "elapsed seconds", "time of day"])
+@pytest.mark.parametrize("at", [3, 400])
+def test_a_time_marked_missing_reads_as_an_empty_one(tmp_path, clock, at):
+    frame = walk().assign(timestamp=lambda frame: CLOCKS[clock](frame["timestamp"]))
+    frame["timestamp"] = frame["timestamp"].mask(frame.index == at)
+    found = []
+    for mark in ("", "NA"):
+        frame.to_csv(tmp_path / "r.csv", index=False, na_rep=mark)
+        found.append(load(tmp_path / "r.csv"))
+    np.testing.assert_array_equal(found[0].features, found[1].features)
+    assert found[0].notes == found[1].notes and f"no time: 1, from line {at + 2}" in found[1].notes[-1]

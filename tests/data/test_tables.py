@@ -235,3 +235,14 @@ def test_dates_saved_as_day_numbers_read_as_the_dates():
     assert found.notes == clean.notes
     assert found.rows["start"].tolist() == clean.rows["start"].tolist()
     assert found.clock.moment("2024-01-10") == found.clock.moment(45301) == found.rows["start"].iloc[3]
+
+
+@pytest.mark.parametrize("mark", ["NA", "?", "-"])
+@pytest.mark.parametrize("missing", [[3], [60], list(range(25))])
+def test_a_date_marked_missing_leaves_the_other_dates(mark, missing):
+    days = pd.date_range("1970-01-01", periods=100)
+    frame = pd.DataFrame({"age": np.arange(100) % 7, "date": days.strftime("%Y-%m-%d"), "label": [0, 1] * 50})
+    frame.loc[missing, "date"] = mark
+    expected = np.arange(100) * 86_400.0
+    expected[missing] = np.nan
+    np.testing.assert_array_equal(load(frame, label="label").rows["start"], expected)

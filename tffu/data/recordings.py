@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from tffu.data import limits, times, windows
+from tffu.data import limits, times, values, windows
 from tffu.data.dataset import Dataset
 from tffu.data.sheets import Sheet
 from tffu.data.windows import Stream
@@ -81,8 +81,10 @@ def _seconds(
     except InputError as error:
         raise InputError(f"{sheet.name}: {error}") from None
     unread = np.flatnonzero(np.isnan(seconds))
+    if not len(unread):
+        return seconds, clock
     unread = unread[sheet.cells.iloc[unread].notna().sum(axis=1).to_numpy() > 1]  # a lone cell is a remark
-    written = unread[sheet.cells[name].iloc[unread].notna().to_numpy()]
+    written = unread[values.text(sheet.cells[name].iloc[unread]).notna().to_numpy()]
     if len(written):
         cell = str(sheet.cells[name].iloc[written[0]])[:40]
         raise InputError(f"{sheet.place(written[0], str(name))}: cannot read {cell!r} as a time.")

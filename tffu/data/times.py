@@ -1,5 +1,6 @@
 """Timestamps in any usual spelling, as seconds."""
 
+import itertools
 import re
 import warnings
 from typing import NamedTuple
@@ -33,8 +34,9 @@ def are_day_numbers(name: str, number: np.ndarray) -> bool:
 def are_dates(column: pd.Series) -> bool:
     if pd.api.types.is_numeric_dtype(column.dtype):
         return False
-    head = [str(cell).strip() for cell in column.iloc[:1_000].dropna().iloc[:20]]
-    head = [cell for cell in head if cell not in values.MISSING]
+    cells = (str(cell).strip() for cell in column.iloc[:1_000].dropna())
+    given = (cell for cell in cells if cell not in values.MISSING and cell.lower() not in values.NOT_A_NUMBER)
+    head = list(itertools.islice(given, 20))
     return sum(bool(re.fullmatch(DATE, cell)) for cell in head) > 0.8 * len(head)
 
 
@@ -83,7 +85,7 @@ def seconds(
         return column.dt.total_seconds().to_numpy(), Clock()
     if pd.api.types.is_datetime64_any_dtype(column.dtype):
         return _since_1970(column), Clock(dated=True)
-    if not values.numbers_either_way(column.dropna().iloc[:20])[1].all():
+    if not are_dates(column) and _are_numbers(column.dropna()):
         number = values.numbers(column, decimal)[0]
         days = of_table and are_day_numbers(str(column.name), number)
         clock = SPREADSHEET if days else _clock(number, str(column.name))
@@ -94,7 +96,8 @@ def seconds(
             return _since_1970(stamps), Clock(dated=True)
         except pa.ArrowInvalid:
             pass
-    cells = values.text(column)
+    # The first spelling sets the format, so it must not be a word for "missing".
+    cells = values.respell(values.text(column), lambda cell: cell if re.search(r"\d", cell) else None)
     spellings = pd.Series(cells.cat.categories, dtype=object).str.replace(
         r"(:\d\d),(\d)", r"\1.\2", regex=True
     )
@@ -104,6 +107,14 @@ def seconds(
     else:
         parsed, clock = _dates(spellings, dates, column.name), Clock(dated=True)
     return np.append(parsed, np.nan)[cells.cat.codes.to_numpy()], clock
+
+
+def _are_numbers(column: pd.Series) -> bool:
+    """The first cells decide, unless they all say that a value is missing."""
+    number, wrong = values.numbers_either_way(column.iloc[:20])
+    if np.isnan(number).all() and not wrong.any():
+        number, wrong = values.numbers_either_way(column)
+    return bool(np.sum(~np.isnan(number)) >= wrong.sum())
 
 
 def _since_1970(stamps: pd.Series) -> np.ndarray:

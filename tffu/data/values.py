@@ -149,15 +149,16 @@ def _spelt_numbers(spellings: pd.Series, decimal: str | None, name: object) -> n
     bare = bare.str.replace("[−–]", "-", regex=True).str.replace("^'|[$€£¥%]", "", regex=True).str.strip()
     bare = bare.str.replace(r"^\((.*)\)$", r"-\1", regex=True).str.replace(r"^(.+)-$", r"-\1", regex=True)
     bare = bare.str.replace("[ \u00a0\u202f'’]([0-9]{3})", r"\1", regex=True)
-    readings = {}
-    for style, mark, group in (("point", ".", ","), ("comma", ",", ".")):
+
+    def read(mark: str, group: str) -> np.ndarray:
         whole = rf"([0-9]*|[1-9][0-9]{{0,2}}([{group}][0-9]{{2,3}})*[{group}][0-9]{{3}})"
         fits = bare.str.fullmatch(rf"(?i)[+-]?({whole}([{mark}][0-9]*)?(e[+-]?[0-9]+)?|inf|infinity)")
         plain = bare.where(fits, "").str.replace(group, "").str.replace(mark, ".")
-        readings[style] = pd.to_numeric(plain.to_numpy(object), errors="coerce").astype(np.float64)
+        return pd.to_numeric(plain.to_numpy(object), errors="coerce").astype(np.float64)
+
     if decimal:
-        return readings[decimal]
-    point, comma = readings["point"], readings["comma"]
+        return read(".", ",") if decimal == "point" else read(",", ".")
+    point, comma = read(".", ","), read(",", ".")
     read_as_point, read_as_comma = np.sum(~np.isnan(point)), np.sum(~np.isnan(comma))
     open_ = ~np.isnan(point) & (point != comma) & bare.str.contains(",").to_numpy(bool)
     if read_as_point == read_as_comma and open_.any():

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from tffu.data import hashing, limits, values
-from tffu.data.dataset import Dataset, describe_rows, row_keys, stack
+from tffu.data.dataset import Dataset, describe_rows, row_keys
 
 WINDOW = 100
 
@@ -41,49 +41,57 @@ def cut(
 
     With `wanted`, only the windows with those contents, at whatever offset they now lie.
     """
-    described, starts, counted = [], [], 0
-    for stream in streams:
-        first, stop = (stream.segments[end].to_numpy(np.int64) for end in ("first", "stop"))
-        step = stride if wanted is None else 1
-        counts = np.maximum(0, (stop - first - window) // step + 1)
-        segment = np.repeat(np.arange(len(first)), counts)
-        offset = (np.arange(len(segment)) - np.repeat(np.cumsum(counts) - counts, counts)) * step
-        label = values.text(stream.segments["label"])
-        keys = row_keys(label, values.text(pd.Series([stream.client]), missing=()))
-        content = hashing.mix(
-            hashing.of_windows(stream.samples, window)[first[segment] + offset], keys[segment]
-        )
-        if wanted is not None:
-            allowed = pd.Series(wanted).value_counts().reindex(content, fill_value=0).to_numpy()
-            found = np.flatnonzero(allowed)
-            found = found[hashing.occurrence(content[found]) < allowed[found]]
-            segment, offset, content = segment[found], offset[found], content[found]
-        start = first[segment] + offset
-        last = start + window - 1
-        starts.append(start)
-        described.append(
-            pd.DataFrame(
-                {
-                    "content": content,
-                    "label": label.array[segment],
-                    "client": pd.Categorical([stream.client] * len(start)),
-                    "file": pd.Categorical([stream.file] * len(start)),
-                    "segment": segment + counted,
-                    "offset": offset,
-                    "start": stream.times[start],
-                    "end": stream.times[last],
-                    "line": np.minimum(stream.lines[start], stream.lines[last]),
-                    "last_line": np.maximum(stream.lines[start], stream.lines[last]),
-                }
-            )
-        )
-        counted += len(first)
-    known = stack(described)
-    known["label"] = values.labels(known["label"])
+    # pandas takes milliseconds a call, so text is handled for all streams at once.
+    sizes = [len(stream.segments) for stream in streams]
+    label = values.text(pd.Series(np.concatenate([stream.segments["label"] for stream in streams])))
+    clients = np.repeat(np.array([stream.client for stream in streams], object), sizes)
+    files = np.repeat(np.array([stream.file for stream in streams], object), sizes)
+    keys = row_keys(label, values.text(pd.Series(clients), missing=()))
+    copies = None if wanted is None else pd.Series(wanted).value_counts()
+    found = [
+        _windows_of(stream, keys, before, window, stride if wanted is None else 1, copies)
+        for stream, before in zip(streams, np.cumsum([0, *sizes]))
+    ]
+    starts = [own.pop("sample") for own in found]
+    known = pd.DataFrame({name: np.concatenate([own[name] for own in found]) for name in found[0]})
+    segment = known["segment"].to_numpy()
+    known["label"] = values.labels(pd.Series(label.array[segment]))
+    known["client"] = values.recode(*pd.factorize(clients[segment]), known.index)
+    known["file"] = values.recode(*pd.factorize(files[segment]), known.index)
     known["name"] = known["line"].astype(str) + "-" + known["last_line"].astype(str)
     if len({stream.file for stream in streams}) > 1:
         known["name"] = known["file"].astype(str) + ":" + known["name"]
     return _gather(streams, starts, window), describe_rows(known.pop("content").to_numpy(), **known)
+
+
+def _windows_of(
+    stream: Stream, keys: np.ndarray, before: int, window: int, step: int, copies: pd.Series | None
+) -> dict[str, np.ndarray]:
+    """`keys` covers every stream's segments, of which `before` come first. `copies` limits each content."""
+    first, stop = (stream.segments[end].to_numpy(np.int64) for end in ("first", "stop"))
+    counts = np.maximum(0, (stop - first - window) // step + 1)
+    segment = np.repeat(np.arange(len(first)), counts)
+    offset = (np.arange(len(segment)) - np.repeat(np.cumsum(counts) - counts, counts)) * step
+    content = hashing.mix(
+        hashing.of_windows(stream.samples, window)[first[segment] + offset], keys[before + segment]
+    )
+    if copies is not None:
+        allowed = copies.reindex(content, fill_value=0).to_numpy()
+        found = np.flatnonzero(allowed)
+        found = found[hashing.occurrence(content[found]) < allowed[found]]
+        segment, offset, content = segment[found], offset[found], content[found]
+    start = first[segment] + offset
+    last = start + window - 1
+    return {
+        "sample": start,
+        "content": content,
+        "segment": before + segment,
+        "offset": offset,
+        "start": stream.times[start],
+        "end": stream.times[last],
+        "line": np.minimum(stream.lines[start], stream.lines[last]),
+        "last_line": np.maximum(stream.lines[start], stream.lines[last]),
+    }
 
 
 def _gather(streams: Sequence[Stream], starts: Sequence[np.ndarray], window: int) -> np.ndarray:
