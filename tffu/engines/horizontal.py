@@ -152,8 +152,6 @@ def horizontal(
         for at in shared_indices(network)
     )
     engine = engine_of(settings)
-    # A graph takes its hyperparameters by position, and batches of one width. Poisson sampling varies that.
-    graphs: dict[tuple[tuple[str, ...], int], direct.Round] = {}
 
     def initialize(weights: Weights) -> direct.State:
         if settings.aggregator is None:
@@ -169,11 +167,11 @@ def horizontal(
         work = Work(table, tf.constant(plan.batches), as_tensors({**hyper, **dealt.hyper, **changed}))
         clients = Client(Share(plan.first, plan.steps, plan.seeds), dealt.weights)
         each = [_overlaid(work, *apart[client]) for client in dealt.clients] if apart else []
-        if (key := (tuple(work.hyper), plan.batches.shape[1])) not in graphs:
-            work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
-            graphs[key] = _round(engine, algorithm, work_type, settings.keep_history, settings.aggregator)
+        # The type can change between rounds: Poisson sampling varies a batch's width.
+        work_type = WorkType.of(each[0]).of_any_width() if apart else WorkType.of(work)
+        round_ = _round(engine, algorithm, work_type, settings.keep_history, settings.aggregator)
         rate = tf.constant(settings.server_learning_rate * min(1, (int(state.server.updates) + 1) / warm_up))
-        outcome = graphs[key](
+        outcome = round_(
             state, PerClient(each) if apart else work, Cohort(clients, plan.steps, network.xla), rate
         )
         figures: dict[str, Any] = {

@@ -54,7 +54,7 @@ def _stored_lengths(
 ) -> list[float]:
     """Of each trainable weight's mean update in a stored round, over the clients that remain."""
     clients, weights, deltas = (updates[f"{number}/{name}"] for name in ("clients", "weights", "deltas"))
-    weights = weights * np.isin(clients, task.after.client[task.after.rows()])
+    weights = weights * np.isin(clients, task.staying)
     mean = weights @ deltas / max(weights.sum(), 1)
     ends = np.cumsum([network.specs[at].shape.num_elements() for at in network.trainable])
     return [float(np.linalg.norm(part)) for part in np.split(mean, ends)[:-1]]

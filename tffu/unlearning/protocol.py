@@ -43,11 +43,16 @@ class Task:
         return dataclasses.replace(self.run.retraining(), seed=self.seed, device=device)
 
     @property
+    def staying(self) -> np.ndarray:
+        """The clients that have training rows left."""
+        return np.unique(self.after.client[self.after.rows()])
+
+    @property
     def audience(self) -> int:
         """The number of clients that the server sends the new model to."""
         if self.run.settings.parties:
             return len(remaining(self.run.settings.parties, self.after.encoder))
-        return len(np.unique(self.after.client[self.after.rows()]))
+        return len(self.staying)
 
     @property
     def requesting(self) -> np.ndarray:
@@ -57,7 +62,7 @@ class Task:
     @property
     def leaving(self) -> np.ndarray:
         """For each of `rows`, whether its client has no training row left."""
-        return ~np.isin(self.before.client[self.rows], self.after.client[self.after.rows()])
+        return ~np.isin(self.before.client[self.rows], self.staying)
 
     @property
     def gone(self) -> np.ndarray:

@@ -122,7 +122,7 @@ def _anchors(task: Task, taking_part: np.ndarray, count: int) -> np.ndarray:
     size = _ANCHORS * (2 if task.leaving.any() else 1)
     held = {at: rows for at, rows in rows_by_client(task.after).items() if taking_part[rows[0]]}
     if not held:
-        return np.full((1, _ANCHORS), -1)
+        return np.full((1, size), -1)
     plan = shuffled(list(held.values()), list(held), size, 1, task.seed, len(task.run.deletions))
     return plan.batches[sample(np.arange(plan.steps.sum()), count, task.generator())]
 
