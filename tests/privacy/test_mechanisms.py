@@ -21,6 +21,7 @@ from tffu.privacy import (
     replay,
 )
 from tffu.privacy.adaptive import adaptive, uniform
+from tffu.privacy.additive import Additive
 from tffu.privacy.discovery import learn_schema
 from tffu.privacy.laplace import laplace
 from tffu.privacy.noise import Entropy
@@ -180,6 +181,15 @@ def test_explainers_rank_columns_repeatably_in_batched_calls(name):
     assert found[0] > found[2] > found[1] + 0.02
     assert np.mean(sizes) > 20
     np.testing.assert_array_equal(found, explain(name, predict, rows, labels, [2], seed=1))
+
+
+@pytest.mark.parametrize(("columns", "classes"), [(2, 2), (14, 2), (6, 4)])
+def test_an_additive_models_importances_are_those_of_kernel_shap(columns, classes):
+    random = np.random.default_rng(columns)
+    model = Additive(random.normal(size=classes), list(random.normal(size=(columns, 5, classes))))
+    rows, labels = random.integers(5, size=(300, columns)), random.integers(classes, size=300)
+    as_black_box = explain("shap", lambda rows: model(rows), rows, labels, range(columns))
+    np.testing.assert_allclose(explain("shap", model, rows, labels, range(columns)), as_black_box, atol=1e-8)
 
 
 def test_a_learned_schema_finds_common_values_and_hides_lone_ones(patients):

@@ -23,6 +23,10 @@ class Additive:
             logits += weights.take(column, axis=0)
         return logits
 
+    def terms(self, codes: np.ndarray) -> np.ndarray:
+        """What each column adds to the logits: rows × columns × classes."""
+        return np.stack([own[column] for own, column in zip(self.weights, codes.T.astype(np.intp))], axis=1)
+
 
 class NaiveBayes(NamedTuple):
     totals: np.ndarray  # rows in each class

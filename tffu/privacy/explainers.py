@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tffu.errors import InputError, unknown
+from tffu.privacy.additive import Additive
 
 Predict = Callable[[np.ndarray], np.ndarray]  # rows × columns -> rows × classes of logits
 MOST_COLUMNS = 500
@@ -52,20 +53,27 @@ def explain(
 
 def _shap(job: Job) -> np.ndarray:
     """The mean size of each column's Shapley value in the logits (Lundberg and Lee, 2017)."""
+    rows = job.rows[:100]
+    if isinstance(job.predict, Additive):  # its terms are its Shapley values, so nothing need be sampled
+        values = _contrasts(job.predict.terms(rows))
+    else:
+        values = _kernel_shap(job, rows)
+    # A background shifts each column's values by a constant, which centring takes away.
+    return np.abs(np.atleast_3d(values - values.mean(axis=0))).mean(axis=(0, 2))
+
+
+def _kernel_shap(job: Job, rows: np.ndarray) -> np.ndarray:
     import shap
 
-    def centred(rows: np.ndarray) -> np.ndarray:
-        logits = job.predict(rows)
-        logits = logits - logits.mean(axis=1, keepdims=True)
-        return logits[:, 1:] if logits.shape[1] == 2 else logits
-
-    explainer = shap.KernelExplainer(centred, job.rows[-8:])
+    explainer = shap.KernelExplainer(lambda rows: _contrasts(job.predict(rows)), job.rows[-8:])
     with _global_seed(job.seed), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Linear regression equation is singular")
-        coalitions = 4 * job.rows.shape[1]
-        values = explainer.shap_values(job.rows[:100], nsamples=coalitions, l1_reg=False, silent=True)
-    # A small background shifts each column's values by a constant, which centring takes away.
-    return np.abs(np.atleast_3d(values - values.mean(axis=0))).mean(axis=(0, 2))
+        return explainer.shap_values(rows, nsamples=4 * rows.shape[1], l1_reg=False, silent=True)
+
+
+def _contrasts(logits: np.ndarray) -> np.ndarray:
+    logits = logits - logits.mean(axis=-1, keepdims=True)
+    return logits[..., 1:] if logits.shape[-1] == 2 else logits
 
 
 def _lime(job: Job) -> np.ndarray:
