@@ -56,8 +56,9 @@ def cut(
     known = pd.DataFrame({name: np.concatenate([own[name] for own in found]) for name in found[0]})
     segment = known["segment"].to_numpy()
     known["label"] = values.labels(pd.Series(label.array[segment]))
-    known["client"] = values.recode(*pd.factorize(clients[segment]), known.index)
-    known["file"] = values.recode(*pd.factorize(files[segment]), known.index)
+    for column, owners in (("client", clients), ("file", files)):
+        codes, names = pd.factorize(owners[segment])
+        known[column] = values.recode(codes, names, known.index)
     known["name"] = known["line"].astype(str) + "-" + known["last_line"].astype(str)
     if len({stream.file for stream in streams}) > 1:
         known["name"] = known["file"].astype(str) + ":" + known["name"]
