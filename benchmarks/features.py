@@ -2,6 +2,7 @@
 
 The data is simulated. `first` is a feature's first call in the process, `again` the same call repeated,
 which shows any retracing or recompiling, and `command` a whole process, imports included.
+The tenfold input has more rows, and for a `crowd` feature more clients.
 """
 
 import argparse
@@ -41,19 +42,22 @@ def write_inputs(folder: Path, scale: int) -> None:
     columns |= {f"kind{at}": {"categories": list("abcde")} for at in range(4)}
     (folder / "schema.json").write_text(json.dumps({"classes": ["no", "yes"], "columns": columns}))
     write_simulated(folder / "recordings", like="har70plus", people=6, rows=4000 * scale, seed=0)
+    write_simulated(folder / "crowd", like="har70plus", people=30 * scale, rows=1000, seed=0)
     grid = (
         f"[train]\ndata = '{folder / 'table.csv'}'\nrounds = 10\nlearning_rate = [0.03, 0.1]\nseed = [0, 1]\n"
     )
     (folder / "grid.toml").write_text(grid)
 
 
-def features(folder: Path) -> Iterator[Feature]:
+def features(folder: Path, scale: int) -> Iterator[Feature]:
     """Each feature's first output is kept under its name, for later features to read."""
     table, recordings, short = folder / "table.csv", folder / "recordings", {"rounds": 20, "clients": 5}
     yield "load-table", "inspect", [table], {}
     yield "load-recordings", "inspect", [recordings], {}
+    yield "load-crowd", "inspect", [folder / "crowd"], {}
     yield "train-table", "train", [table], {**short, "keep_history": True}
     yield "train-recordings", "train", [recordings], {"rounds": 20}
+    yield "train-crowd", "train", [table], {**short, "clients": 30 * scale}
     yield "train-exact", "train", [recordings], {"model": "exact"}
     for scheme in ("split", "average"):
         yield f"vertical-{scheme}", "train", [table], {"parties": 3, "vertical": scheme, "rounds": 20}
@@ -65,6 +69,7 @@ def features(folder: Path) -> Iterator[Feature]:
     private = {**short, "epsilon": 2, "schema": folder / "schema.json"}
     for explainer in ("shap", "lime", "eli5"):
         yield f"adaptive-{explainer}", "train", [table], {**private, "explainer": explainer}
+    yield "adaptive-crowd", "train", [table], {**private, "clients": 30 * scale}
     for mechanism in MECHANISMS:
         yield mechanism, "train", [table], {**private, "privacy": mechanism}
     yield "paper-adaptive", "train", [table], {**short, "epsilon": 2, "privacy": "paper-adaptive"}
@@ -104,7 +109,7 @@ def main() -> None:
     for size, scale in (("small", 1), ("tenfold", 10)):
         with tempfile.TemporaryDirectory() as name:
             write_inputs(folder := Path(name), scale)
-            for feature in features(folder):
+            for feature in features(folder, scale):
                 timed = {f"{size}_{way}": seconds(way, feature, folder) for way in options.interfaces}
                 found.setdefault(feature[0], {}).update(timed)
                 print(feature[0], timed, flush=True)
